@@ -1,0 +1,1 @@
+"""Settings, their validation, and how the program talks to its user."""

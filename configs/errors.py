@@ -1,0 +1,41 @@
+"""The ways a command ends early, each with its exit code."""
+
+import sys
+from collections.abc import Callable
+
+
+class Failure(Exception):
+    """An ending that is explained by its message, so it needs no traceback."""
+
+    exit_code = 1
+
+
+class UserError(Failure):
+    """Bad flags, config or data. The message gives the cause and the fix."""
+
+    exit_code = 2
+
+
+class Diverged(Failure):
+    """Training collapsed. Starting it again unchanged would collapse again."""
+
+    exit_code = 3
+
+
+class Interrupted(Failure):
+    """Stopped from outside, with nothing damaged: safe to start again."""
+
+    exit_code = 75
+
+
+def exit_code_of(command: Callable[[], int | None]) -> int:
+    """Runs a command, and turns a `Failure` or Ctrl-C into a message and a code."""
+    try:
+        return command() or 0
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return Interrupted.exit_code
+    except Failure as failure:
+        label = "Stopped" if isinstance(failure, Interrupted) else "Error"
+        print(f"{label}: {failure}", file=sys.stderr)
+        return failure.exit_code

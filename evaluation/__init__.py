@@ -1,0 +1,1 @@
+"""Sampling, metrics, export and the report."""

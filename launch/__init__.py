@@ -1,0 +1,1 @@
+"""What surrounds a run: preflight, the planner, the TPU API and the supervisor."""

@@ -1,0 +1,1 @@
+"""The networks and their losses: tensors in, tensors out."""

@@ -1,0 +1,1 @@
+"""Data sets on disks and in buckets: formats, detection, indexes and writers."""

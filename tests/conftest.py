@@ -1,0 +1,34 @@
+import importlib.util
+import os
+
+import pytest
+
+from configs.environment import load_tensorflow
+
+# Google's libraries would otherwise look for the metadata server. Commands inherit these.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    TPU_SKIP_MDS_QUERY="1",
+    GOOGLE_AUTH_TOKEN_FOR_TESTING="test",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_ROOT="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tpu", help="The TPU for the tests marked tpu: a name, or local.")
+    parser.addoption("--tpu-bucket", help="A gs:// folder for those tests; a remote TPU needs it.")
+
+
+def pytest_configure(config):
+    load_tensorflow()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("tpu") and not item.config.getoption("--tpu"):
+        pytest.skip("no TPU was given: pass --tpu=NAME")
+    if item.get_closest_marker("estimator") and not importlib.util.find_spec(
+        "tensorflow_estimator"
+    ):
+        pytest.skip("TPUEstimator ends with TensorFlow 2.15")

@@ -1,0 +1,1 @@
+"""The training step, its state, the run folder and the two engines."""
