@@ -1,0 +1,101 @@
+"""`--config=auto`: a recipe sized from the data, the run's length and the hardware."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from configs.config import Config
+from configs.data_description import DataDescription
+from configs.geometry import geometry_of
+from configs.hardware import Hardware
+
+# Below this many images, the discriminator memorises them unless it is held back.
+SMALL_DATA = 20_000
+SMALL_DATA_SETTINGS: dict[str, Any] = {"augment": ("color", "translation", "cutout"), "lecam": 0.3}
+
+
+class Choices:
+    """Settings with their reasons. One that the user gave is left alone."""
+
+    def __init__(self, given: Mapping[str, Any]):
+        self.settings = dict(given)
+        self.reasons: dict[str, str] = {}
+
+    def choose(self, reason: str, **settings: Any) -> None:
+        for name, value in settings.items():
+            if name not in self.settings:
+                self.settings[name], self.reasons[name] = value, reason
+
+    @property
+    def config(self) -> Config:
+        return Config(**self.settings)
+
+
+def choose_recipe(choices: Choices, data: DataDescription, hardware: Hardware) -> None:
+    """Fills `choices`, whose resolution is settled, with everything else."""
+    if hardware.kind == "cpu":
+        _size_for_cpu(choices, hardware)
+    else:
+        _size_for_accelerator(choices, data, hardware)
+    if data.count < SMALL_DATA:
+        reason = f"the discriminator would memorise {data.count} images"
+        choices.choose(reason, **SMALL_DATA_SETTINGS)
+    _fit_to_length(choices, hardware)
+
+
+def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
+    config = choices.config
+    side = min(config.resolution)
+    narrow = 8 if config.architecture == "biggan" else 16
+    choices.choose("a small model, for a CPU", ch=narrow, embedding_size=32)
+    batch = _round_up(32 if side <= 64 else 16, hardware.replicas * config.accumulation)
+    choices.choose("a small batch, for a CPU", batch_size=batch)
+    if choices.config.ch <= 16:
+        choices.choose("narrow networks take large steps", g_lr=1e-3, d_lr=2e-3)
+    else:
+        choices.choose("the usual rates at this width", g_lr=2e-4, d_lr=4e-4)
+    if not config.train_kimg:
+        choices.choose("a first run on a CPU; raise it to go on", train_steps=4000)
+    choices.choose("scoring shares the CPU with training", eval_images=2048)
+
+
+def _size_for_accelerator(choices: Choices, data: DataDescription, hardware: Hardware) -> None:
+    config = choices.config
+    side = min(config.resolution)
+    ch = 32 if data.count < 5000 else 64 if data.count < 500_000 else 96
+    choices.choose(f"for {data.count} images", ch=ch)
+    sides = geometry_of(config.resolution).attention_sides
+    if side >= 128:
+        attention = max(short for short in sides if short <= 64)
+        choices.choose("where the published networks attend", attention_resolution=attention)
+    pixels = config.resolution.height * config.resolution.width
+    fits = max(2, min(32, 2**20 // pixels)) * hardware.replicas * config.accumulation
+    useful = 64 if data.count < SMALL_DATA else 256 if data.count < 500_000 else 2048
+    batch = _round_up(min(fits, useful), hardware.replicas * config.accumulation)
+    choices.choose(f"for {data.count} images of {side} px on {hardware}", batch_size=batch)
+    if side < 64:
+        choices.choose("BigGAN-PyTorch's CIFAR-10 rates", g_lr=2e-4, d_lr=2e-4, d_steps=2)
+    else:
+        choices.choose("BigGAN-PyTorch's ImageNet rates", g_lr=1e-4, d_lr=4e-4)
+    if not config.train_kimg:
+        images = min(max(200 * data.count, 3_000_000), 250_000_000)
+        steps = _round_up(choices.config.steps_for(images), 1000)
+        choices.choose(f"to show {images // 1000} thousand images", train_steps=steps)
+
+
+def _fit_to_length(choices: Choices, hardware: Hardware) -> None:
+    config = choices.config
+    steps = config.steps_for(config.train_kimg * 1000) or config.train_steps
+    # A short trial is often extended, so it gets the settings of a run worth looking at.
+    steps = max(steps, 2000)
+    window = min(steps // 20, 10_000)
+    choices.choose(
+        f"averages the last {window} steps or so",
+        ema_decay=round(1 - 1 / window, 6),
+        ema_start=window,
+    )
+    interval = 500 if hardware.kind == "cpu" else min(_round_up(steps // 40, 500), 2500)
+    choices.choose("a grid and a score this often", save_checkpoints_steps=interval)
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

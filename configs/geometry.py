@@ -1,0 +1,77 @@
+"""Which image sizes the networks can make, and the widths of their blocks."""
+
+import dataclasses
+
+from configs.errors import UserError
+from configs.size import Size
+
+SMALLEST_SIDE, LARGEST_SHORT_SIDE, LARGEST_ASPECT = 16, 1024, 8
+
+# Upsamplings -> (G's seed and block widths, D's block widths, D's pooling blocks), in units of ch.
+_WIDTHS = {
+    2: ((4, 4, 4), (4, 4, 4), 2),
+    3: ((4, 4, 4, 4), (4, 4, 4, 4), 2),
+    4: ((16, 16, 8, 4, 2), (1, 2, 4, 8, 16), 4),
+    5: ((16, 16, 8, 4, 2, 1), (1, 2, 4, 8, 16, 16), 5),
+    6: ((16, 16, 8, 8, 4, 2, 1), (1, 2, 4, 8, 8, 16, 16), 6),
+    7: ((16, 16, 8, 8, 4, 2, 1, 1), (1, 1, 2, 4, 8, 8, 16, 16), 7),
+    8: ((16, 16, 8, 8, 4, 2, 1, 1, 1), (1, 1, 1, 2, 4, 8, 8, 16, 16), 8),
+}
+_LARGEST_D_ATTENTION = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Geometry:
+    seed: Size  # Its short side is 4 to 7.
+    g_widths: tuple[int, ...]
+    d_widths: tuple[int, ...]
+    d_pools: int
+
+    @property
+    def upsamplings(self) -> int:
+        return len(self.g_widths) - 1
+
+    @property
+    def attention_sides(self) -> list[int]:
+        """Short sides that a block of G and a block of D both put out."""
+        return [min(self.seed) << level for level in range(1, self.upsamplings)]
+
+    def d_attention(self, g_attention: int) -> int:
+        sides = [side for side in self.attention_sides if side <= _LARGEST_D_ATTENTION]
+        return min(g_attention, sides[-1])
+
+
+def _upsamplings(size: Size) -> int:
+    return min(size).bit_length() - 3
+
+
+def is_buildable(size: Size) -> bool:
+    return (
+        SMALLEST_SIDE <= min(size) <= LARGEST_SHORT_SIDE
+        and max(size) <= LARGEST_ASPECT * min(size)
+        and all(side % (1 << _upsamplings(size)) == 0 for side in size)
+    )
+
+
+def nearest_sizes(size: Size) -> list[Size]:
+    """The buildable size just below `size` (if there is one), then the one just above."""
+    scale = min(max(min(size), SMALLEST_SIDE), LARGEST_SHORT_SIDE) / min(size)
+    longest = LARGEST_ASPECT * min(size)
+    inside = Size(*(round(min(side, longest) * scale) for side in size))
+    unit = 1 << _upsamplings(inside)
+    below = Size(*(side // unit * unit for side in inside))
+    above = Size(*(-(-side // unit) * unit for side in inside))
+    if not is_buildable(above):
+        above = Size(*(-(-side // (2 * unit)) * 2 * unit for side in inside))
+    return [near for near in dict.fromkeys([below, above]) if is_buildable(near)]
+
+
+def geometry_of(size: Size) -> Geometry:
+    if not is_buildable(size):
+        nearest = " or ".join(f"--resolution={near.to_json()}" for near in nearest_sizes(size))
+        raise UserError(
+            f"The networks cannot make {size} images: they double a small seed, up to a short "
+            f"side of {SMALLEST_SIDE} to {LARGEST_SHORT_SIDE} px. Use {nearest}."
+        )
+    count = _upsamplings(size)
+    return Geometry(Size(size.height >> count, size.width >> count), *_WIDTHS[count])

@@ -1,0 +1,24 @@
+"""What a run is about to train on."""
+
+import dataclasses
+import pathlib
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    kind: str = "cpu"  # cpu, gpu or tpu.
+    replicas: int = 1
+    generation: str = ""  # Of a TPU, where it is known: v3, v5e, ...
+    has_bfloat16: bool = False
+
+    def __str__(self) -> str:
+        name = f"{self.kind.upper()} {self.generation}".strip()
+        return f"{self.replicas} {name} replicas" if self.replicas > 1 else f"one {name}"
+
+
+def cpu_has_bfloat16() -> bool:
+    try:
+        features = pathlib.Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return False
+    return "avx512_bf16" in features or "amx_bf16" in features

@@ -1,0 +1,119 @@
+"""The flags that shape the model and its training."""
+
+import dataclasses
+
+from configs.errors import UserError
+from configs.option import Scope, option
+from configs.size import Size
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelOptions:
+    architecture: str = option(
+        "biggan", "The networks.", Scope.MODEL, choices=("biggan", "biggan_deep")
+    )
+    resolution: Size = option(
+        Size(32, 32), "A side, or height x width. Default: the data's.", Scope.MODEL
+    )
+    ch: int = option(64, "The width multiplier.", Scope.MODEL, minimum=1, maximum=512)
+    attention_resolution: int = option(
+        0, "The short side at which G attends, and D (64 at most). 0: none.", Scope.MODEL, minimum=0
+    )
+    labels: str = option(
+        "none",
+        "What to condition on. Default: the data's classes, if it has any.",
+        Scope.MODEL,
+        choices=("classes", "attributes", "none"),
+    )
+    conditioning: str = option(
+        "shared",
+        "One label embedding and a split z, or a gain and bias for each class.",
+        Scope.MODEL,
+        choices=("shared", "per_class"),
+    )
+    embedding_size: int = option(
+        128, "Width of the shared label embedding.", Scope.MODEL, minimum=1, maximum=4096
+    )
+    initializer: str = option(
+        "orthogonal", "How weights start.", Scope.MODEL, choices=("orthogonal", "normal")
+    )
+    init_from: str = option("", "A run folder whose weights to fine-tune.", Scope.MODEL)
+
+    def check(self) -> None:
+        """These flags depend on the data, so `configs.resolve` checks them."""
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingOptions:
+    train_steps: int = option(
+        100_000, "The total of generator updates to reach.", minimum=1, maximum=2**31 - 1
+    )
+    train_kimg: float = option(
+        0.0, "The total to reach, in thousands of real images.", Scope.CALL, minimum=0
+    )
+    batch_size: int = option(64, "Images in one update, over all replicas.", minimum=1)
+    accumulation: int = option(
+        1, "Passes that each update's batch is split into.", minimum=1, maximum=256
+    )
+    d_steps: int = option(1, "Discriminator updates per generator update.", minimum=1, maximum=15)
+    g_lr: float = option(1e-4, "The generator's learning rate.", minimum=0)
+    d_lr: float = option(4e-4, "The discriminator's learning rate.", minimum=0)
+    adam_epsilon: float = option(1e-8, "Adam's epsilon. Its betas are 0 and 0.999.", minimum=1e-30)
+    ema_decay: float = option(0.9999, "Decay of the generator's average.", minimum=0, maximum=1)
+    ema_start: int = option(0, "The step until which the average is a copy.", minimum=0)
+    ortho_penalty: float = option(0.0, "Weight of G's orthogonal penalty.", minimum=0)
+    mirror: bool = option(False, "Flip half of the real images left to right.")
+    crop: str = option("auto", "How larger images are cut.", choices=("auto", "center", "random"))
+    augment: tuple[str, ...] = option(
+        (), "DiffAugment's operations, or none.", choices=("color", "translation", "cutout")
+    )
+    ada_target: float = option(
+        0.0,
+        "Adapt --augment's probability to this (0.6 is usual). 0: always.",
+        minimum=0,
+        maximum=1,
+    )
+    ada_kimg: float = option(
+        500.0, "Thousands of images in which that probability can go from 0 to 1.", minimum=0.001
+    )
+    lecam: float = option(0.0, "Weight of the LeCam regulariser.", minimum=0)
+    lecam_start: int = option(1000, "The step at which LeCam comes on.", minimum=0)
+    cr_real: float = option(0.0, "Weight of consistency on reals (CR).", minimum=0)
+    cr_fake: float = option(0.0, "Weight of consistency on fakes (with --cr_real, bCR).", minimum=0)
+    r1_gamma: float = option(0.0, "Weight of the R1 gradient penalty.", minimum=0)
+    r1_interval: int = option(16, "Steps between R1 penalties.", minimum=1)
+    freeze_d: int = option(0, "Discriminator blocks to keep fixed, from the image side.", minimum=0)
+    form: str = option(
+        "tuned", "How the same mathematics is computed.", choices=("tuned", "textbook")
+    )
+    rematerialize: bool = option(False, "Recompute activations, to fit a larger batch.")
+    iterations_per_loop: int = option(100, "Steps for each trip to the host.", minimum=1)
+    save_summary_steps: int = option(100, "Steps between TensorBoard scalars.", minimum=1)
+    save_checkpoints_steps: int = option(2000, "Steps between checkpoints.", minimum=1)
+    save_checkpoints_minutes: float = option(
+        0.0, "Also save when this long has passed since the last one. 0: never.", minimum=0
+    )
+    keep_checkpoint_max: int = option(
+        5, "Checkpoints to keep, besides the best and the last healthy one. 0: all.", minimum=0
+    )
+    on_collapse: str = option(
+        "warn", "What to do at a sign of collapse.", choices=("warn", "stop", "rollback")
+    )
+    max_rollbacks: int = option(3, "Rollbacks before the run gives up.", minimum=0)
+
+    def check(self) -> None:
+        """These flags depend on the preset, so `configs.resolve` checks them."""
+
+    def pass_batch(self, replicas: int) -> int:
+        """Images in one forward pass on one replica."""
+        parts = replicas * self.accumulation
+        size, extra = divmod(self.batch_size, parts)
+        if extra:
+            over = f"{replicas} replicas" if replicas > 1 else "1 replica"
+            if self.accumulation > 1:
+                over += f" x --accumulation={self.accumulation}"
+            raise UserError(
+                f"--batch_size={self.batch_size} does not split evenly over {over}. "
+                f"Use a multiple of {parts}, such as {(size + 1) * parts}."
+            )
+        return size
