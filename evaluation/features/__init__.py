@@ -1,0 +1,1 @@
+"""The pretrained networks whose features some metrics compare."""

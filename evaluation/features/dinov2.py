@@ -1,0 +1,123 @@
+"""DINOv2 features, from a model on huggingface.co or in a folder."""
+
+import functools
+import json
+import os
+import re
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from configs.errors import UserError
+from evaluation.features.download import cache_path, download
+from evaluation.features.extractor import Extractor, as_rgb, file_digest
+from evaluation.features.safetensors import SafetensorsFile
+from evaluation.features.vision_transformer import (
+    IMAGE_SIDE,
+    PATCH_SIDE,
+    VisionTransformer,
+    weight_names,
+)
+from evaluation.metrics.cancellation import stop_if_cancelled
+from records import storage
+
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_STD = np.array([0.229, 0.224, 0.225], np.float32)
+_BATCH_PER_REPLICA = 8
+_ADVICE = (
+    "Set --dinov2_model to facebook/dinov2-small, -base or -large, or to a folder that holds "
+    f"the {_CONFIG} and {_WEIGHTS} of one of them."
+)
+
+
+class Dinov2(Extractor):
+    """Runs on the strategy's replicas, or without one on the host."""
+
+    def __init__(self, model: str, strategy: tf.distribute.Strategy | None = None):
+        self._strategy = strategy
+        is_folder = bool(model) and storage.is_dir(storage.absolute(model))
+        folder = storage.absolute(model) if is_folder else _cached_folder(model)
+        for name in (_CONFIG, _WEIGHTS):
+            if not storage.exists(storage.join(folder, name)):
+                raise UserError(f"{folder} holds no {name}. {_ADVICE}")
+        self._blocks, self._heads, self._epsilon = _read_config(storage.join(folder, _CONFIG))
+        path = storage.join(folder, _WEIGHTS)
+        self._file = SafetensorsFile(path)
+        missing = [name for name in weight_names(self._blocks) if name not in self._file.shapes]
+        if missing:
+            raise UserError(f"{path} lacks DINOv2's tensor {missing[0]}. {_ADVICE}")
+        (self.width,) = self._file.shapes["layernorm.weight"]
+        digest = file_digest(path)
+        self.label = f"{folder.rsplit('/', 1)[-1]}@{digest[:8]}" if is_folder else model
+        self.identity = f"{digest}, Pillow bicubic to {IMAGE_SIDE}"
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
+        size = replicas * _BATCH_PER_REPLICA
+        features = []
+        for start in range(0, len(images), size):
+            stop_if_cancelled()
+            pixels = preprocess(images[start : start + size])
+            if self._strategy:
+                features.append(self._on_replicas(pixels, self._strategy))
+            else:
+                with tf.device("/CPU:0"):
+                    features.append(self._network(pixels).numpy())
+        return np.concatenate(features)
+
+    def _on_replicas(self, pixels: np.ndarray, strategy: tf.distribute.Strategy) -> np.ndarray:
+        # A TPU compiles again for each shape, so the last batch is padded.
+        shape = (strategy.num_replicas_in_sync, _BATCH_PER_REPLICA, *pixels.shape[1:])
+        shares = np.resize(pixels, shape)
+        inputs = strategy.experimental_distribute_values_from_function(
+            lambda replica: tf.constant(shares[replica.replica_id_in_sync_group])
+        )
+        outputs = strategy.experimental_local_results(self._network(inputs))
+        return np.concatenate(outputs)[: len(pixels)]
+
+    @functools.cached_property
+    def _network(self) -> Callable[..., tf.Tensor]:
+        strategy = self._strategy
+        with strategy.scope() if strategy else tf.device("/CPU:0"):
+            network = VisionTransformer(self._file.read, self._blocks, self._heads, self._epsilon)
+        if strategy:
+            return tf.function(lambda x: strategy.run(network.__call__, (x,)), autograph=False)
+        pixels = tf.TensorSpec([None, IMAGE_SIDE, IMAGE_SIDE, 3])
+        return tf.function(network.__call__, input_signature=[pixels], autograph=False)
+
+
+def preprocess(images: np.ndarray) -> np.ndarray:
+    """uint8 [N, H, W, C] -> float32 [N, 224, 224, 3], as dgm-eval prepares its images."""
+    size = (IMAGE_SIDE, IMAGE_SIDE)
+    resized = [Image.fromarray(x).resize(size, Image.Resampling.BICUBIC) for x in as_rgb(images)]
+    return (np.stack([np.asarray(x, np.float32) for x in resized]) / 255 - _MEAN) / _STD
+
+
+def _read_config(path: str) -> tuple[int, int, float]:
+    """The numbers of blocks and of heads, and layer norm's epsilon."""
+    try:
+        config = json.loads(storage.read_bytes(path, 0, 1 << 20))
+        needed = {"model_type": "dinov2", "patch_size": PATCH_SIDE, "use_swiglu_ffn": False}
+        for name, value in needed.items():
+            if config.get(name, value) != value:
+                raise UserError(f"{path} has {name}={config[name]}, not {value}. {_ADVICE}")
+        blocks, heads = int(config["num_hidden_layers"]), int(config["num_attention_heads"])
+        return blocks, heads, float(config.get("layer_norm_eps", 1e-6))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is not a DINOv2 config ({error!r}). {_ADVICE}") from None
+
+
+def _cached_folder(model: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII):
+        raise UserError(f"--dinov2_model={model} is neither a folder nor a model name. {_ADVICE}")
+    hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    folder = cache_path("dinov2", model)
+    config, weights = storage.join(folder, _CONFIG), storage.join(folder, _WEIGHTS)
+    if not storage.exists(weights) or not storage.exists(config):
+        download(f"{hub}/{model}/resolve/main/{_CONFIG}", config, _ADVICE)
+        _read_config(config)  # Another kind of model is refused before its gigabytes arrive.
+        download(f"{hub}/{model}/resolve/main/{_WEIGHTS}", weights, _ADVICE)
+    return folder

@@ -1,0 +1,30 @@
+"""What every feature network offers to the metrics."""
+
+import abc
+import hashlib
+
+import numpy as np
+
+from records import storage
+
+
+class Extractor(abc.ABC):
+    label: str  # Stands beside each score that these features give.
+    identity: str  # Changes with the weights and with the preprocessing.
+    width: int
+
+    @abc.abstractmethod
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """uint8 [N, H, W, 1 or 3] -> float32 [N, width]."""
+
+
+def as_rgb(images: np.ndarray) -> np.ndarray:
+    return np.repeat(images, 3, axis=-1) if images.shape[-1] == 1 else images
+
+
+def file_digest(path: str) -> str:
+    digest = hashlib.sha256()
+    with storage.open_read(path) as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,74 @@
+"""Random patches of a set's pyramid, standardised over the whole set."""
+
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+from numpy.lib.stride_tricks import sliding_window_view
+
+from evaluation.metrics.cancellation import stop_if_cancelled
+
+_BYTES_IN_MEMORY = 64 << 20
+_MOST_FLOAT32_PATCHES = 100_000  # As many as fit those bytes.
+_ROWS_PER_BLOCK = 16384
+
+
+def draw_patches(level: np.ndarray, side: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` patches from each image: [N, H, W, C] -> [N * count, side * side, C]."""
+    images, height, width, channels = level.shape
+    side = min(side, height, width)
+    # One draw for each image in turn, so the batch size does not change the positions.
+    corners = (rng.random([images, count, 2]) * [height - side + 1, width - side + 1]).astype(int)
+    rows = level.reshape(images, height, width * channels)
+    windows = sliding_window_view(rows, (side, side * channels), axis=(1, 2))
+    patches = windows[np.arange(images)[:, None], corners[..., 0], corners[..., 1] * channels]
+    return patches.reshape(images * count, side * side, channels)
+
+
+class PatchSet:
+    """One level's patches. None can be standardised before the last is in.
+
+    Those of a large set wait in a temporary file, as float16.
+    """
+
+    def __init__(self, expected: int):
+        self.count = 0
+        self._dtype = np.dtype(np.float32 if expected <= _MOST_FLOAT32_PATCHES else np.float16)
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+
+    def add(self, patches: np.ndarray) -> None:
+        """Takes float32 [M, pixels, C]."""
+        rows = patches.reshape(len(patches), -1)
+        if not self.count:
+            self.pixels, self.channels = patches.shape[1:]
+            # Centred on a typical value, both float16 and the sum of squares keep their precision.
+            self._origin = np.tile(patches[0].mean(axis=0).round(), self.pixels)
+            self._sums = np.zeros([2, rows.shape[1]])
+        with tf.device("/CPU:0"):
+            rows, sums = _centre(rows, self._origin)
+            self._file.write(tf.cast(rows, self._dtype).numpy().data)
+        self._sums += sums.numpy()
+        self.count += len(rows)
+
+    def standardised(self) -> Iterator[tf.Tensor]:
+        """Blocks [M, pixels * C], each channel with mean 0 and std 1. They can be read once."""
+        mean, square = self._sums.reshape(2, self.pixels, -1).mean(axis=1) / self.count
+        std = np.sqrt(np.maximum(square - mean**2, 0))
+        scale = np.where(std > 1e-3, 1 / np.maximum(std, 1e-3), 0)  # A flat channel becomes 0.
+        mean, scale = (np.tile(x, self.pixels).astype(np.float32) for x in (mean, scale))
+        with self._file as file:
+            file.seek(0)
+            while stored := file.read(_ROWS_PER_BLOCK * len(mean) * self._dtype.itemsize):
+                stop_if_cancelled()
+                rows = np.frombuffer(stored, self._dtype).reshape(-1, len(mean))
+                with tf.device("/CPU:0"):
+                    block = (tf.cast(rows, tf.float32) - mean) * scale
+                yield block
+
+
+@tf.function(input_signature=[tf.TensorSpec([None, None]), tf.TensorSpec([None])], autograph=False)
+def _centre(rows: tf.Tensor, origin: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    rows -= origin
+    sums = tf.stack([tf.reduce_sum(rows, axis=0), tf.reduce_sum(tf.square(rows), axis=0)])
+    return rows, sums

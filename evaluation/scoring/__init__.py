@@ -1,0 +1,1 @@
+"""Scores a run's checkpoints: the eval loop, its table, its files and its plots."""
