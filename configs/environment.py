@@ -1,6 +1,8 @@
 """Imports TensorFlow with the settings that it only reads at import."""
 
+import importlib.metadata
 import logging
+import math
 import os
 import platform
 import sys
@@ -8,13 +10,84 @@ import tempfile
 import warnings
 from types import ModuleType
 
+from configs.accelerators import STREAM_EXECUTOR_GENERATIONS, local_accelerator
 from configs.errors import UserError
 
-_DEFAULTS = {
-    "TF_CPP_MIN_LOG_LEVEL": "3",
+# What TensorFlow fetches at a time from each open gs:// file. Its own default is 64 MB or more.
+GCS_BLOCK_BYTES = 4 << 20
+PJRT_VARIABLES = {
+    "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true",
+    "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": "/lib/libtpu.so",
+}
+# tensorflow-tpu does not pin libtpu, and aborts at import beside a newer one.
+_LIBTPU_FOR = {"2.20": "0.0.14"}
+
+_GCS_SETTINGS = {
     # A cached size makes a file that another process has lengthened read short.
     "GCS_STAT_CACHE_MAX_AGE": "0",
+    "GCS_READ_CACHE_BLOCK_SIZE_MB": str(GCS_BLOCK_BYTES >> 20),
+    # An epoch reads each block once, so a cache (160 GB in TPU builds) only takes memory.
+    "GCS_READ_CACHE_MAX_SIZE_MB": "0",
+    "GCS_REQUEST_CONNECTION_TIMEOUT_SECS": "30",
 }
+
+
+def gcs_retry_seconds() -> float:
+    """How long an outage of Cloud Storage is waited out."""
+    text = os.environ.get("BIGGAN_GCS_RETRY_SECONDS") or "300"
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise UserError(f"BIGGAN_GCS_RETRY_SECONDS is {text!r}. Give a number above 0, such as 300.")
+
+
+def prepare_environment(tpu: str) -> None:
+    """Call before `load_tensorflow`, with the TPU's name or address, or "" for no TPU."""
+    if tpu != "local":
+        # Only one process can open a host's chips: leave them to the worker or the trainer.
+        os.environ.setdefault("TPU_LOAD_LIBRARY", "0")
+        return
+    chips = local_accelerator()
+    needs_pjrt = chips and chips.generation not in STREAM_EXECUTOR_GENERATIONS
+    if needs_pjrt and os.path.exists(PJRT_VARIABLES["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"]):
+        for name, value in PJRT_VARIABLES.items():
+            os.environ.setdefault(name, value)
+
+
+def installed_version(*packages: str) -> str | None:
+    """The version of the first of these packages that is installed, without importing it."""
+    for package in packages:
+        try:
+            return importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def check_libtpu() -> None:
+    tensorflow, libtpu = installed_version("tensorflow-tpu"), installed_version("libtpu")
+    if not (tensorflow and libtpu):
+        return
+    wanted = _LIBTPU_FOR.get(".".join(tensorflow.split(".")[:2]))
+    if wanted and libtpu.split(".")[:3] != wanted.split("."):
+        raise UserError(
+            f"tensorflow-tpu {tensorflow} needs libtpu {wanted}, but {libtpu} is installed, and "
+            f"importing it would abort. Run `{sys.executable} -m pip install libtpu=={wanted}`."
+        )
+
+
+def gcs_variables() -> dict[str, str]:
+    """The settings of TensorFlow's own gs:// code. Its retries last about as long as ours."""
+    patience = gcs_retry_seconds()
+    return {
+        **_GCS_SETTINGS,
+        "GCS_RETRY_CONFIG_INIT_DELAY_TIME_US": str(round(patience / 300 * 1e6)),
+        "GCS_RETRY_CONFIG_MAX_DELAY_TIME_US": str(round(patience / 10 * 1e6)),
+        # It adds up to a second to each delay, which outweighs a short patience.
+        "GCS_RETRY_CONFIG_MAX_RETRIES": str(min(14, math.ceil(patience))),
+    }
 
 
 def load_tensorflow() -> ModuleType:
@@ -24,7 +97,8 @@ def load_tensorflow() -> ModuleType:
     """
     if "tensorflow" in sys.modules:
         return sys.modules["tensorflow"]
-    for name, value in _DEFAULTS.items():
+    check_libtpu()
+    for name, value in {"TF_CPP_MIN_LOG_LEVEL": "3", **gcs_variables()}.items():
         os.environ.setdefault(name, value)
     if platform.machine() in ("x86_64", "AMD64"):
         # TensorFlow leaves oneDNN off on AMD and on older Intel processors.

@@ -1,12 +1,29 @@
-"""Every file operation, for local paths and `gs://` alike."""
+"""Every file operation, for local paths and `gs://` alike.
+
+What the user must fix (a permission, a missing bucket) raises UserError. What may pass (a full
+disk, an outage longer than the retries) raises Interrupted.
+"""
 
 import contextlib
 import dataclasses
+import errno
+import fcntl
+import io
 import os
+import re
 import shutil
+import tempfile
+import time
 import uuid
 from collections.abc import Iterator
+from types import ModuleType
 from typing import BinaryIO
+
+from configs.errors import Interrupted, UserError
+
+_PARTIAL = ".partial-"
+_SCRATCH = "biggan-tpu-scratch-"
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,7 +31,7 @@ class Entry:
     name: str
     is_dir: bool
     size: int
-    modified: float  # Seconds since the epoch.
+    modified: float  # Seconds since the epoch; 0 for a folder in a bucket.
 
 
 def is_remote(path: str) -> bool:
@@ -30,90 +47,247 @@ def join(path: str, *names: str) -> str:
 
 
 def exists(path: str) -> bool:
+    if is_remote(path):
+        return _gcs().find(path) is not None or is_dir(path)
     return os.path.exists(path)
 
 
 def is_dir(path: str) -> bool:
-    return os.path.isdir(path)
+    return _gcs().is_dir(path) if is_remote(path) else os.path.isdir(path)
 
 
 def size(path: str) -> int:
-    return os.path.getsize(path)
+    if is_remote(path):
+        return _gcs().stat(path).size
+    with explained(path, "read"):
+        return os.path.getsize(path)
 
 
 def list_dir(path: str) -> list[Entry]:
     """A folder's entries, by name. A folder that does not exist has none."""
-    entries = []
-    with contextlib.suppress(FileNotFoundError):
-        for item in os.scandir(path):
-            with contextlib.suppress(FileNotFoundError):
-                stat = item.stat()
-                entries.append(Entry(item.name, item.is_dir(), stat.st_size, stat.st_mtime))
+    if is_remote(path):
+        files, folders = _gcs().children(path)
+        entries = [Entry(name, True, 0, 0.0) for name in folders]
+        entries += [Entry(name, False, b.size, b.updated.timestamp()) for name, b in files.items()]
+    else:
+        entries = []
+        with contextlib.suppress(FileNotFoundError), explained(path, "read"):
+            for item in os.scandir(path):
+                with contextlib.suppress(FileNotFoundError):
+                    stat = item.stat()
+                    entries.append(Entry(item.name, item.is_dir(), stat.st_size, stat.st_mtime))
     return sorted(entries, key=lambda entry: entry.name)
 
 
 def make_dirs(path: str) -> None:
-    os.makedirs(path, exist_ok=True)
+    """In a bucket, a folder exists once it holds a file."""
+    if not is_remote(path):
+        with explained(path, "write"):
+            os.makedirs(path, exist_ok=True)
 
 
 def open_read(path: str) -> BinaryIO:
     """A seekable, buffered reader. Raises FileNotFoundError."""
-    return open(path, "rb")
+    if is_remote(path):
+        return io.BufferedReader(_gcs().Reader(path))
+    with explained(path, "read"):
+        return open(path, "rb")
 
 
 def read_bytes(path: str, start: int = 0, length: int | None = None) -> bytes:
     """A file, or a range of it. Raises FileNotFoundError."""
-    with open(path, "rb") as file:
+    if is_remote(path):
+        return _gcs().read(path, start, length)
+    with open_read(path) as file:
         file.seek(start)
-        return file.read(length)
+        return file.read(-1 if length is None else length)
 
 
 @contextlib.contextmanager
 def open_write(path: str) -> Iterator[BinaryIO]:
     """A file that appears whole when the block ends, or not at all. Makes its folders."""
+    if is_remote(path):
+        with explained(tempfile.gettempdir(), "write"), tempfile.TemporaryFile() as spool:
+            # A second handle, so that a wrapper which closes it does not discard the file.
+            with open(os.dup(spool.fileno()), "wb") as file:
+                yield file
+            _gcs().upload(path, spool)
+        return
     folder = os.path.dirname(path) or "."
     make_dirs(folder)
-    partial = join(folder, f".partial-{uuid.uuid4().hex}")
-    try:
-        with open(partial, "wb") as file:
-            yield file
-        os.replace(partial, path)
-    finally:
-        remove(partial)
+    partial = _partial_in(folder)
+    with explained(path, "write"):
+        try:
+            with open(partial, "wb") as file:
+                yield file
+            _publish(partial, path)
+        finally:
+            if os.path.exists(partial):
+                os.remove(partial)
 
 
 def write_bytes(path: str, data: bytes) -> None:
+    if is_remote(path):
+        _gcs().upload(path, io.BytesIO(data))
+        return
     with open_write(path) as file:
         file.write(data)
 
 
+def append_bytes(path: str, data: bytes) -> None:
+    """Adds all of `data` to a file or none, and sends no more. Processes may share the file."""
+    if is_remote(path):
+        _gcs().append(path, data)
+        return
+    make_dirs(os.path.dirname(path) or ".")
+    with explained(path, "write"), open(path, "ab", buffering=0) as file:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        end = file.seek(0, os.SEEK_END)
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            file.truncate(end)
+            raise
+
+
 @contextlib.contextmanager
 def staged_dir(path: str) -> Iterator[str]:
-    """A local folder whose files move into `path`, each one whole, when the block ends."""
-    staging = join(path, f".partial-{uuid.uuid4().hex}")
-    make_dirs(staging)
-    try:
+    """A local folder whose files move into `path`, each one whole, when the block ends.
+
+    Subfolders go first, and files in the order of their names.
+    """
+    with _scratch_dir() if is_remote(path) else _partial_dir(path) as staging:
         yield staging
-        for folder, _, names in os.walk(staging):
-            target = os.path.join(path, os.path.relpath(folder, staging))
+        for folder, _, names in os.walk(staging, topdown=False):
+            target = path.rstrip("/") + folder[len(staging) :]
             make_dirs(target)
             for name in sorted(names):
-                os.replace(join(folder, name), join(target, name))
-    finally:
-        remove_tree(staging)
+                _publish(join(folder, name), join(target, name))
 
 
 @contextlib.contextmanager
 def local_copies(paths: list[str]) -> Iterator[str]:
     """A local folder that holds these files, which share a folder, under their own names."""
-    yield os.path.dirname(paths[0])
+    if not is_remote(paths[0]):
+        yield os.path.dirname(paths[0])
+        return
+    with _scratch_dir() as folder:
+        for path in paths:
+            with open(join(folder, os.path.basename(path)), "wb") as file:
+                _gcs().download(path, file)
+        yield folder
 
 
 def remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    if is_remote(path):
+        _gcs().delete(path)
+        return
+    with explained(path, "write"), contextlib.suppress(FileNotFoundError):
         os.remove(path)
 
 
 def remove_tree(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    if is_remote(path):
+        _gcs().delete_tree(path)
+        return
+    with explained(path, "write"), contextlib.suppress(FileNotFoundError):
         shutil.rmtree(path)
+
+
+def remove_partials(folder: str) -> None:
+    """Removes what killed writers left in a folder, and spares the work of living ones."""
+    for entry in list_dir(folder):
+        if not entry.name.startswith(_PARTIAL):
+            continue
+        is_old = time.time() - entry.modified > _ABANDONED_AFTER_SECONDS
+        if is_old or not (is_remote(folder) or _writer_lives(entry.name)):
+            (remove_tree if entry.is_dir else remove)(join(folder, entry.name))
+    if is_remote(folder):
+        for name in os.listdir(tempfile.gettempdir()):
+            if name.startswith(_SCRATCH) and not _writer_lives(name):
+                shutil.rmtree(join(tempfile.gettempdir(), name), ignore_errors=True)
+
+
+@contextlib.contextmanager
+def explained(path: str, verb: str) -> Iterator[None]:
+    """Turns the errors of a disk into failures with a fix. `verb` is `read` or `write`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise Interrupted(
+                f"There is no room to write {path} ({error.strerror}). Nothing is damaged; "
+                "free some space and start again."
+            ) from None
+        if error.errno == errno.ENOTDIR and verb == "read":
+            raise FileNotFoundError(errno.ENOENT, "No such file", path) from None
+        problem = {
+            errno.EACCES: "permission is denied. Change its permissions, or use another path",
+            errno.EPERM: "permission is denied. Change its permissions, or use another path",
+            errno.EROFS: "the disk is read-only. Use another path",
+            errno.EISDIR: "it is a folder, and a file was expected. Name a file",
+            errno.ENOTDIR: "a file stands where a folder was expected. Use another path",
+            errno.EEXIST: "a file stands where a folder was expected. Use another path",
+            errno.ENAMETOOLONG: "the name is too long. Use a shorter one",
+        }.get(error.errno or 0)
+        if not problem:
+            raise
+        raise UserError(f"Cannot {verb} {path}: {problem}.") from None
+
+
+def _gcs() -> ModuleType:
+    """Imported late: the client is slow to load, and a local run never needs it."""
+    from records import gcs
+
+    return gcs
+
+
+def _partial_in(folder: str) -> str:
+    return join(folder, f"{_PARTIAL}{os.getpid()}-{uuid.uuid4().hex}")
+
+
+def _writer_lives(name: str) -> bool:
+    match = re.search(r"-([1-9]\d{0,8})-\w+$", name)
+    try:
+        return bool(match and os.kill(int(match[1]), 0) is None)  # type: ignore[func-returns-value]
+    except OSError as error:
+        return isinstance(error, PermissionError)
+
+
+@contextlib.contextmanager
+def _partial_dir(parent: str) -> Iterator[str]:
+    folder = _partial_in(parent)
+    make_dirs(parent)
+    with explained(parent, "write"):
+        os.mkdir(folder)
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+
+@contextlib.contextmanager
+def _scratch_dir() -> Iterator[str]:
+    with (
+        explained(tempfile.gettempdir(), "write"),
+        tempfile.TemporaryDirectory(prefix=f"{_SCRATCH}{os.getpid()}-") as folder,
+    ):
+        yield folder
+
+
+def _publish(source: str, target: str) -> None:
+    """Moves a finished local file to its place, where it survives a power cut."""
+    with open(source, "rb") as file:
+        if is_remote(target):
+            _gcs().upload(target, file)
+            return
+        os.fsync(file.fileno())
+    os.replace(source, target)
+    with contextlib.suppress(OSError):  # Not every file system can sync a folder.
+        folder = os.open(os.path.dirname(target) or ".", os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

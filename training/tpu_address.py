@@ -1,0 +1,155 @@
+"""Finds the TPU that --tpu means. `local` and `grpc://` never call the API or metadata server."""
+
+import dataclasses
+import re
+import socket
+import sys
+from typing import Any
+
+from configs import accelerators
+from configs.accelerators import Accelerator
+from configs.environment import load_tensorflow, prepare_environment
+from configs.errors import Failure, Interrupted, UserError
+from training import tpu_api
+
+_WORKER_PORT = 8470
+_CONNECT_SECONDS = 5
+_STATES_THAT_STAY = ("STOPPED", "STOPPING", "DELETING", "HIDING", "HIDDEN")
+_STATES_THAT_END = ("PREEMPTED", "TERMINATED")
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    """A named TPU, as the API describes it."""
+
+    name: str
+    zone: str
+    project: str
+    state: str
+    health: str
+    accelerator_type: str
+    runtime: str
+
+    def check_usable(self) -> None:
+        """Raises Interrupted for a state that passes, and UserError for one that stays."""
+        where = f"{self.name} --zone={self.zone} --project={self.project}"
+        if self.state in _STATES_THAT_STAY:
+            fix = (
+                f"Start it with `gcloud compute tpus tpu-vm start {where}`."
+                if self.state.startswith("STOP")
+                else "Create another."
+            )
+            raise UserError(f"The TPU {self.name} is {self.state}, and must be READY. {fix}")
+        if self.state in _STATES_THAT_END:
+            raise Interrupted(
+                f"The TPU {self.name} is {self.state}. Create it again and repeat this command; "
+                "biggan-tpu-supervise does both (docs/long-runs.md)."
+            )
+        if self.state != "READY":
+            raise Interrupted(f"The TPU {self.name} is {self.state}. Start again once it is READY.")
+        if self.health == "TIMEOUT" or self.health.startswith("UNHEALTHY"):
+            raise Interrupted(
+                f"The TPU {self.name} reports {self.health}. Start again once `gcloud compute "
+                f"tpus tpu-vm describe {where}` shows HEALTHY."
+            )
+
+
+def is_address(tpu: str) -> bool:
+    return tpu.startswith("grpc://")
+
+
+def describe_tpu(tpu: str, zone: str, project: str) -> Node:
+    tpu_api.check_name(tpu)
+    zone, project = tpu_api.locate(zone, project)
+    try:
+        node = tpu_api.call(
+            "v2", "nodes.get", name=f"projects/{project}/locations/{zone}/nodes/{tpu}"
+        )
+    except tpu_api.NotFound:
+        raise UserError(
+            f"There is no TPU named {tpu} in zone {zone} of project {project}. See those there "
+            f"are with `gcloud compute tpus tpu-vm list --zone={zone} --project={project}`."
+        ) from None
+    keys = ("health", "acceleratorType", "runtimeVersion")
+    return Node(tpu, zone, project, node.get("state", "UNKNOWN"), *(node.get(k, "") for k in keys))
+
+
+def find_accelerator(tpu: str, zone: str, project: str) -> Accelerator | None:
+    """The TPU's type without touching its chips, or None. Only a name costs a call to the API."""
+    if tpu == "local":
+        return accelerators.local_accelerator()
+    if not tpu or is_address(tpu):
+        return None
+    try:
+        return Accelerator.parse(describe_tpu(tpu, zone, project).accelerator_type)
+    except Failure:
+        return None  # Preflight and `resolve_tpu` say what is wrong.
+
+
+def tpu_generation(tpu: str, zone: str, project: str) -> str | None:
+    accelerator = find_accelerator(tpu, zone, project)
+    return accelerator.generation if accelerator else None
+
+
+def check_local_chips() -> None:
+    if not accelerators.has_local_chips():
+        raise UserError(
+            "--tpu=local means this machine's own chips, and it has none. Run this on the TPU "
+            "VM, or give --tpu=NAME for a remote TPU, or drop --use_tpu and --tpu to train here."
+        )
+
+
+def check_listening(address: str) -> None:
+    for worker in address.split(","):
+        match = re.fullmatch(r"(?:grpc://)?([\w.-]+)(?::([0-9]{1,5}))?", worker)
+        if not match or int(match[2] or 0) > 65535:
+            raise UserError(
+                f"--tpu={address!r} is not an address. Write grpc://HOST:{_WORKER_PORT}, with a "
+                "comma between the workers of a pod."
+            )
+        host, port = match[1], int(match[2] or _WORKER_PORT)
+        try:
+            socket.create_connection((host, port), _CONNECT_SECONDS).close()
+        except (OSError, UnicodeError) as error:
+            raise UserError(
+                f"Nothing answers at {host}:{port} ({error}). Check the address, that this "
+                "machine is in the TPU's network, and that the TPU has a -pod runtime. On a "
+                "single TPU VM, use --tpu=local."
+            ) from None
+
+
+def resolve_tpu(tpu: str, zone: str, project: str) -> Any:
+    """Returns a TPUClusterResolver, or fails in seconds where TensorFlow would wait for ever."""
+    prepare_environment(tpu)
+    if tpu == "local":
+        check_local_chips()
+    elif is_address(tpu):
+        check_listening(tpu)
+    else:
+        node = describe_tpu(tpu, zone, project)
+        node.check_usable()
+    tf = load_tensorflow()
+    resolver_class = tf.distribute.cluster_resolver.TPUClusterResolver
+    if tpu == "local":
+        _check_chips_are_seen(tf)
+    if tpu == "local" or is_address(tpu):
+        return resolver_class(tpu)
+    resolver = resolver_class(tpu, node.zone, node.project, credentials=tpu_api.credentials())
+    try:
+        resolver.cluster_spec()
+    except (RuntimeError, ValueError) as error:  # It was READY a moment ago.
+        raise Interrupted(f"The TPU {tpu} gave no address ({error}). Start again.") from None
+    return resolver
+
+
+def _check_chips_are_seen(tf: Any) -> None:
+    if tf.config.list_physical_devices("TPU"):
+        return
+    raise UserError(
+        f"This machine has TPU chips, but TensorFlow {tf.__version__} at {tf.__path__[0]} sees "
+        "none. The ordinary tensorflow wheel has no libtpu loader: use the TPU VM's own "
+        "TensorFlow (remove .venv and run `make setup`), or run "
+        f"`{sys.executable} -m pip install tensorflow-tpu==2.20.0 libtpu==0.0.14`. If this is a "
+        "TPU build already, stop the other process that holds the chips; on a -pjrt runtime, also "
+        "set NEXT_PLUGGABLE_DEVICE_USE_C_API=true TF_PLUGGABLE_DEVICE_LIBRARY_PATH=/lib/libtpu.so."
+    )
