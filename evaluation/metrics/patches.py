@@ -8,9 +8,9 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 
 from evaluation.metrics.cancellation import stop_if_cancelled
+from records import storage
 
-_BYTES_IN_MEMORY = 64 << 20
-_MOST_FLOAT32_PATCHES = 100_000  # As many as fit those bytes.
+_MOST_PATCHES_IN_MEMORY = 1 << 18  # 150 MB of RGB.
 _ROWS_PER_BLOCK = 16384
 
 
@@ -34,8 +34,9 @@ class PatchSet:
 
     def __init__(self, expected: int):
         self.count = 0
-        self._dtype = np.dtype(np.float32 if expected <= _MOST_FLOAT32_PATCHES else np.float16)
-        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._blocks: list[tf.Tensor] = []
+        is_large = expected > _MOST_PATCHES_IN_MEMORY
+        self._file = tempfile.TemporaryFile() if is_large else None  # noqa: SIM115
 
     def add(self, patches: np.ndarray) -> None:
         """Takes float32 [M, pixels, C]."""
@@ -45,11 +46,15 @@ class PatchSet:
             # Centred on a typical value, both float16 and the sum of squares keep their precision.
             self._origin = np.tile(patches[0].mean(axis=0).round(), self.pixels)
             self._sums = np.zeros([2, rows.shape[1]])
-        with tf.device("/CPU:0"):
-            rows, sums = _centre(rows, self._origin)
-            self._file.write(tf.cast(rows, self._dtype).numpy().data)
-        self._sums += sums.numpy()
         self.count += len(rows)
+        with tf.device("/CPU:0"), storage.explained(tempfile.gettempdir(), "write"):
+            for start in range(0, len(rows), _ROWS_PER_BLOCK):
+                block, sums = _centre(rows[start : start + _ROWS_PER_BLOCK], self._origin)
+                self._sums += sums.numpy()
+                if self._file:
+                    self._file.write(tf.cast(block, tf.float16).numpy().data)
+                else:
+                    self._blocks.append(block)
 
     def standardised(self) -> Iterator[tf.Tensor]:
         """Blocks [M, pixels * C], each channel with mean 0 and std 1. They can be read once."""
@@ -57,14 +62,21 @@ class PatchSet:
         std = np.sqrt(np.maximum(square - mean**2, 0))
         scale = np.where(std > 1e-3, 1 / np.maximum(std, 1e-3), 0)  # A flat channel becomes 0.
         mean, scale = (np.tile(x, self.pixels).astype(np.float32) for x in (mean, scale))
-        with self._file as file:
-            file.seek(0)
-            while stored := file.read(_ROWS_PER_BLOCK * len(mean) * self._dtype.itemsize):
-                stop_if_cancelled()
-                rows = np.frombuffer(stored, self._dtype).reshape(-1, len(mean))
-                with tf.device("/CPU:0"):
-                    block = (tf.cast(rows, tf.float32) - mean) * scale
-                yield block
+        for stored in self._drain():
+            stop_if_cancelled()
+            with tf.device("/CPU:0"):
+                block = (tf.cast(stored, tf.float32) - mean) * scale
+            yield block
+
+    def _drain(self) -> Iterator[np.ndarray | tf.Tensor]:
+        while self._blocks:
+            yield self._blocks.pop(0)
+        if self._file:
+            width = self.pixels * self.channels
+            with self._file as file:
+                file.seek(0)
+                while stored := file.read(_ROWS_PER_BLOCK * width * 2):
+                    yield np.frombuffer(stored, np.float16).reshape(-1, width)
 
 
 @tf.function(input_signature=[tf.TensorSpec([None, None]), tf.TensorSpec([None])], autograph=False)

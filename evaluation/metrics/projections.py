@@ -5,6 +5,8 @@ cumulative counts. Counting into fine bins needs no sort, streams, and leaves a 
 whatever the size of the set.
 """
 
+import concurrent.futures
+import os
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,6 +17,8 @@ BINS = 2048
 # Bins are even in softsign(x / _SPREAD): 0.002 wide at 0, wider in the tails, and never clipped.
 _SPREAD = 2.0
 _HALF = BINS / 2 - 0.01  # So that a softsign that rounds to 1 stays in the last bin.
+_DIRECTIONS_AT_ONCE = 4
+_MOST_THREADS = 8
 
 
 def draw_directions(count: int, pixels: int, channels: int, rng: np.random.Generator) -> np.ndarray:
@@ -41,10 +45,14 @@ def sorted_distance(a: np.ndarray, b: np.ndarray) -> float:
 def count_projections(blocks: Iterable[tf.Tensor], directions: np.ndarray) -> np.ndarray:
     """Blocks [M, D] and directions [P, D] -> int32 [P, BINS]."""
     counts = np.zeros([len(directions), BINS], np.int32)
-    with tf.device("/CPU:0"):
-        scaled = tf.constant(directions / np.float32(_SPREAD))
+    scaled = directions / np.float32(_SPREAD)
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool, tf.device("/CPU:0"):
         for block in blocks:
-            counts += _count(block, scaled).numpy()
+            # A memoryview shares the tensor's memory, which `.numpy()` would copy.
+            projected = np.asarray(memoryview(tf.matmul(scaled, block, transpose_b=True)))
+            shares = np.array_split(projected, threads), np.array_split(counts, threads)
+            list(pool.map(_add_counts, *shares))
     return counts
 
 
@@ -55,8 +63,14 @@ def counted_distance(a: np.ndarray, b: np.ndarray) -> float:
     return float((surplus.mean(axis=0) * gaps).sum() / a[0].sum())
 
 
-@tf.function(input_signature=[tf.TensorSpec([None, None])] * 2, autograph=False)
-def _count(rows: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
-    squeezed = tf.nn.softsign(tf.matmul(directions, rows, transpose_b=True))
-    bins = tf.cast((squeezed + 1) * _HALF, tf.int32)
-    return tf.raw_ops.DenseBincount(input=bins, size=BINS, weights=tf.zeros([0], tf.int32))
+def _add_counts(projected: np.ndarray, counts: np.ndarray) -> None:
+    """A few directions at a time stay in the cache. TensorFlow's bincount takes twice as long."""
+    for start in range(0, len(projected), _DIRECTIONS_AT_ONCE):
+        x = projected[start : start + _DIRECTIONS_AT_ONCE]
+        bins = np.abs(x)
+        bins += 1
+        np.divide(x, bins, out=bins)
+        bins *= _HALF
+        bins += (_HALF + BINS * np.arange(len(x), dtype=np.float32))[:, None]
+        found = np.bincount(bins.astype(np.intp).ravel(), minlength=len(x) * BINS)
+        counts[start : start + len(x)] += found.reshape(len(x), BINS)
