@@ -1,0 +1,122 @@
+"""The SWD distributions plot: groups of reals beside groups from one generator or two."""
+
+import re
+
+import numpy as np
+import tensorflow as tf
+
+from configs.console import log
+from configs.errors import UserError
+from evaluation.metrics.cancellation import stop_if_cancelled
+from evaluation.scoring import embedding, scores
+from evaluation.scoring.generators import Generators
+from evaluation.scoring.protocol import sampler_settings
+from evaluation.scoring.reals import Reals
+from records import storage
+from training import checkpoints
+from training.run import Run, open_run
+
+Source = tuple[Generators, int]  # A run's generator at one step.
+
+_CHECKPOINT = r"\d+|latest|best"
+
+
+class Distributions:
+    def __init__(self, run: Run, reals: Reals):
+        self._run, self._reals, config = run, reals, run.config
+        self._split, available = reals.split, reals.count
+        self._groups = min(config.distribution_groups, available)
+        self._size = min(config.distribution_images, available // self._groups)
+        self._was_cut = available < config.distribution_groups * config.distribution_images
+
+    def plot(self, generators: Generators, step: int) -> str | None:
+        """Plots one checkpoint, unless that is done. Returns the file, or None if it is gone."""
+        config = self._run.config
+        settings = {"split": self._split, "seed": config.eval_seed, **sampler_settings(config)}
+        settings["data"] = self._reals.data.fingerprint
+        name = f"step-{step:08d}-{self._groups}x{self._size}-{scores.digest(settings)[:6]}.png"
+        path = self._run.file(scores.PLOTS_FOLDER, name)
+        return path if storage.exists(path) or self._draw([(generators, step)], path) else None
+
+    def plot_pair(self, first: Source, second: Source) -> str | None:
+        other = re.sub(r"[^\w.-]+", "_", _run_name(second[0].run))[:100]
+        name = f"step-{first[1]:08d}-against-{other}-{second[1]:08d}.png"
+        path = self._run.file(scores.PLOTS_FOLDER, name)
+        return path if self._draw([first, second], path) else None
+
+    def publish(self, path: str) -> None:
+        """Makes a plot the one that the report shows."""
+        target = self._run.file(scores.PLOT_FILE)
+        _write(target, storage.read_bytes(path))
+        log.info(f"SWD distributions: {target}")
+
+    def _draw(self, sources: list[Source], path: str) -> bool:
+        # Matplotlib takes a second to import, which a check of the flags should not.
+        from evaluation.scoring.plot import draw_clouds
+
+        seed, count = self._run.config.eval_seed, self._groups * self._size
+        if self._was_cut:
+            self._was_cut = False
+            log.info(
+                f"The {self._split} split has {self._reals.count} images, so the plot "
+                f"has {self._groups} groups of {self._size}."
+            )
+        with self._reals.read(self._reals.pick(count), mirror=False) as (batches, real_labels):
+            groups = embedding.group_patches(batches, self._size, [seed, 0])
+        for index, (generators, step) in enumerate(sources):
+            is_conditional = generators.run.config.labels != "none"
+            labels = real_labels if is_conditional else np.ones([count, 1], np.float32)
+            with generators.held(step) as exists:
+                if not exists:
+                    return False
+                fakes = generators.images(step, labels, seed, first_latent=index * count)
+                groups += embedding.group_patches(fakes, self._size, [seed, index + 1])
+        points = embedding.embed(embedding.distance_matrix(groups, seed))
+        names = [f"Reals ({self._split})", *_source_names(sources)]
+        clouds = list(zip(names, np.split(points, len(names)), strict=True))
+        _write(path, draw_clouds(clouds, f"SWD between groups of {self._size} images"))
+        return True
+
+
+def find_rival(own: Generators, strategy: tf.distribute.Strategy | None) -> Source:
+    """The generator that --compare_with names."""
+    run, wanted = own.run, own.run.config.compare_with
+    if re.fullmatch(_CHECKPOINT, wanted):
+        return own, checkpoints.find_step(run.path, wanted)
+    match = re.fullmatch(f"(.+)@({_CHECKPOINT})", wanted)
+    folder, checkpoint = match.groups() if match else (wanted, "latest")
+    other = open_run(folder, sampler_settings(run.config))
+    ours, theirs = (f"{r.config.resolution} px, {r.data.channels} channels" for r in (run, other))
+    if ours != theirs:
+        raise UserError(
+            f"--compare_with: {other.path} makes images of {theirs}, and {run.path} of {ours}. "
+            "Compare runs that make images of one shape."
+        )
+    ours, theirs = (f"--labels={r.config.labels} of width {r.label_size}" for r in (run, other))
+    if ours != theirs and other.config.labels != "none":
+        raise UserError(
+            f"--compare_with: {other.path} has {theirs}, and {run.path} has {ours}. They must "
+            "match, unless the run given to --compare_with has no labels."
+        )
+    return Generators(other, strategy), checkpoints.find_step(other.path, checkpoint)
+
+
+def _run_name(run: Run) -> str:
+    return run.path.rstrip("/").rsplit("/", 1)[-1]
+
+
+def _source_names(sources: list[Source]) -> list[str]:
+    runs = [generators.run for generators, _ in sources]
+    if runs[0].path == runs[-1].path:
+        return [f"Step {step}" for _, step in sources]
+    alike = _run_name(runs[0]) == _run_name(runs[1])
+    return [
+        f"Step {step} of {generators.run.path if alike else _run_name(generators.run)}"
+        for generators, step in sources
+    ]
+
+
+def _write(path: str, png: bytes) -> None:
+    with scores.writing:
+        stop_if_cancelled()
+        storage.write_bytes(path, png)

@@ -1,0 +1,129 @@
+"""What is scored and on how many images, settled before any work starts."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from configs.config import Config
+from configs.console import Progress, log
+from configs.data_description import DataDescription
+from configs.errors import UserError
+from evaluation.metrics.base import Context, Metric, Statistics
+from evaluation.metrics.cancellation import stop_if_cancelled
+from evaluation.metrics.registry import build_metrics
+from evaluation.scoring.reals import find_split
+
+# Raise it when a change to this package would give other values for the same settings.
+_VERSION = 1
+
+
+class Protocol:
+    def __init__(
+        self, config: Config, data: DataDescription, strategy: tf.distribute.Strategy | None = None
+    ):
+        self._config, self._data = config, data
+        self.split = find_split(config, data)
+        self.metrics = build_metrics(Context(config, strategy))
+        self._available = data.splits[self.split]
+        self.passes = 2 if config.noise_floor else 1
+        self.count = min(config.eval_images, self._available // self.passes)
+        for metric in self.metrics:
+            self._check_count(metric)
+
+    @property
+    def ranking(self) -> tuple[str, bool] | None:
+        """The key that picks the best checkpoint, and whether lower is better."""
+        ranks = ((m.name, m.lower_is_better) for m in self.metrics if m.lower_is_better is not None)
+        return next(ranks, None)
+
+    def announce(self) -> None:
+        """Says where the scores will differ from what was asked for, or from published ones."""
+        if self.count < self._config.eval_images:
+            halved = " and the noise floor takes half (--nonoise_floor uses all)"
+            log.info(
+                f"Scoring on {self.count} images, not {self._config.eval_images}: the {self.split} "
+                f"split has {self._available}{halved if self.passes == 2 else ''}."
+            )
+        for metric in self.metrics:
+            if caution := metric.caution(self.count):
+                log.warning(caution)
+
+    def caption(self) -> str:
+        models = "".join(f"; {m.name} on {m.extractor.label}" for m in self.metrics if m.extractor)
+        return f"Scores of {self.count} images against the {self.split} split{models}"
+
+    def real_settings(self, metric: Metric | None = None) -> dict[str, Any]:
+        """All that decides the reals, and what a metric makes of them."""
+        config = self._config
+        settings = {
+            "version": _VERSION,
+            "data": self._data.fingerprint,
+            "resolution": str(config.resolution),
+            "mirror": config.mirror,
+            "labels": config.labels,
+            "eval_split": self.split,
+            "eval_images": self.count,
+            "eval_seed": config.eval_seed,
+            "noise_floor": config.noise_floor,
+        }
+        if metric and metric.extractor:
+            settings["features"] = metric.extractor.identity
+        return settings | (metric.settings() if metric else {})
+
+    def settings(self, metric: Metric) -> dict[str, Any]:
+        """All that decides a checkpoint's score."""
+        return self.real_settings(metric) | sampler_settings(self._config)
+
+    def summarise(
+        self, metrics: list[Metric], batches: Iterable[np.ndarray], title: str
+    ) -> list[Statistics]:
+        """Streams one set through the metrics. Each network sees each image once."""
+        extractors = {metric.extractor for metric in metrics if metric.extractor}
+        for metric in metrics:
+            metric.begin(self.count)
+        with Progress(title, self.count) as progress:
+            for images in batches:
+                features = {extractor: extractor(images) for extractor in extractors}
+                for metric in metrics:
+                    stop_if_cancelled()
+                    metric.feed(features[metric.extractor] if metric.extractor else images)
+                progress.advance(len(images))
+        return [metric.end() for metric in metrics]
+
+    def _check_count(self, metric: Metric) -> None:
+        if self.count >= metric.min_images:
+            return
+        if self._config.eval_images < metric.min_images:
+            raise UserError(
+                f"{metric.name} needs at least {metric.min_images} images, and --eval_images is "
+                f"{self._config.eval_images}. Raise it."
+            )
+        floor = " with its noise floor" if self.passes == 2 else ""
+        raise UserError(
+            f"{metric.name} needs at least {metric.min_images * self.passes} real images{floor}, "
+            f"and the {self.split} split has {self._available}. Use more images or other metrics, "
+            "or --metrics=none."
+        )
+
+
+def sampler_settings(config: Config) -> dict[str, Any]:
+    return {"standing_passes": config.standing_passes, "truncation": config.truncation}
+
+
+def compare(metric: Metric, reals: Statistics, fakes: Statistics) -> dict[str, Any]:
+    """A metric's part of a row, checked, and labelled with its feature network."""
+    values = {key: float(value) for key, value in metric.compare(reals, fakes).items()}
+    named_well = all(key == metric.name or key.startswith(f"{metric.name}_") for key in values)
+    if metric.name not in values or not named_well:
+        raise UserError(
+            f"The metric {metric.name} returned the keys {list(values)}. It must return "
+            f"{metric.name!r}, and any others must start with '{metric.name}_'."
+        )
+    if not all(map(math.isfinite, values.values())):
+        raise UserError(f"The metric {metric.name} returned {values}. Values must be finite.")
+    if metric.extractor:
+        return {**values, f"{metric.name}_model": metric.extractor.label}
+    return values

@@ -1,0 +1,104 @@
+"""The real images that are scored."""
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import tensorflow as tf
+
+from configs.config import Config
+from configs.console import Progress
+from configs.data_description import DataDescription
+from configs.errors import UserError
+from configs.size import Size
+from evaluation.metrics.cancellation import stop_if_cancelled
+from input import check_input
+from records import random_access, storage
+from records.pipeline.decode import Decoder
+from records.pipeline.noise import key_for
+from training.run import Run
+
+_RECORDS_PER_FETCH = 1024
+
+
+def batch_size(resolution: Size) -> int:
+    return min(max(8192 // max(resolution), 4), 256)
+
+
+def find_split(config: Config, data: DataDescription) -> str:
+    wanted = config.eval_split.strip().lower()
+    names = {name.lower(): name for name in data.splits}
+    found = names.get(wanted) or (names.get("validation") if wanted in ("val", "valid") else None)
+    if not found:
+        raise UserError(
+            f"--eval_split={config.eval_split} is not a split of this data. "
+            f"Choose from {', '.join(data.splits)}."
+        )
+    return found
+
+
+class Reals:
+    """The split that a run is scored against, at the run's size, cropped at the centre."""
+
+    def __init__(self, run: Run):
+        self._dataset = run.open_dataset()
+        # Not `run.data`: the records may have changed since, or --data_dir may name others.
+        self.data = self._dataset.description
+        self.split = find_split(run.config, self.data)
+        self.count = self.data.splits[self.split]
+        self._options, self._seed = run.input_options, run.config.eval_seed
+        self._shape = (*run.config.resolution, self.data.channels)
+        self._label_size = run.label_size
+        check_input(self._dataset, self._options, self.split)
+
+    def pick(self, count: int) -> np.ndarray:
+        """Record numbers from all over the split, shuffled: many sets are sorted by class."""
+        return random_access.spread(self.count, count, self._seed)
+
+    @contextlib.contextmanager
+    def read(
+        self, numbers: np.ndarray, mirror: bool
+    ) -> Iterator[tuple[Iterator[np.ndarray], np.ndarray]]:
+        """Gives batches uint8 [B, H, W, C] and all the labels [N, K], in the order of `numbers`.
+
+        The records are read in stored order, which touches each chunk once. Their images wait in
+        a temporary file, so memory stays flat.
+        """
+        all_labels = np.empty([len(numbers), self._label_size], np.float32)
+        with tempfile.TemporaryFile() as file:
+            with Progress("Reading reals", len(numbers)) as progress:
+                for places, images, labels in self._in_stored_order(numbers, mirror):
+                    stop_if_cancelled()
+                    all_labels[places] = labels
+                    with storage.explained(tempfile.gettempdir(), "write"):
+                        for place, image in zip(places.tolist(), images, strict=True):
+                            file.seek(place * image.size)
+                            file.write(image.tobytes())
+                        file.flush()
+                    progress.advance(len(places))
+            yield self._batches(file), all_labels
+
+    def _batches(self, file: IO[bytes]) -> Iterator[np.ndarray]:
+        file.seek(0)
+        while stored := file.read(batch_size(self._options.size) * math.prod(self._shape)):
+            yield np.frombuffer(stored, np.uint8).reshape(-1, *self._shape)
+
+    def _in_stored_order(
+        self, numbers: np.ndarray, mirror: bool
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        dataset, split, options = self._dataset, self.split, self._options
+        files = dataset.index(split, dataset.level_for(split, options.size))
+        key = key_for(self._seed, "flips of scored reals", 0)
+        decode = Decoder(
+            dataset, split, options.size, options.labels, mirror, random_crop=False, key=key
+        )
+        ascending, size = np.argsort(numbers), batch_size(options.size)
+        for start in range(0, len(ascending), _RECORDS_PER_FETCH):
+            places = ascending[start : start + _RECORDS_PER_FETCH]
+            payloads = random_access.fetch(dataset.records.folder, files, numbers[places])
+            records = tf.data.Dataset.from_tensor_slices((tf.constant(payloads), numbers[places]))
+            for index, (images, labels) in enumerate(decode(records.batch(size), size, start)):
+                yield places[index * size : (index + 1) * size], images.numpy(), labels.numpy()

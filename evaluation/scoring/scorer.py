@@ -1,0 +1,144 @@
+"""Scores checkpoints one by one, and keeps the run's files up to date."""
+
+import functools
+import math
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from configs.console import log
+from evaluation.metrics.cancellation import stop_if_cancelled
+from evaluation.scoring import scores
+from evaluation.scoring.generators import Generators
+from evaluation.scoring.protocol import Protocol, compare
+from evaluation.scoring.reals import Reals
+from evaluation.scoring.reference import Reference, load_reference
+from evaluation.scoring.scores import REALS, REALS2, Rows, Series, Snapshot
+from evaluation.scoring.table import Table
+from records import storage
+from training import checkpoints
+from training.events import write_scalars
+from training.run import Run
+
+# A bucket takes about one write a second to the same object.
+_SECONDS_BETWEEN_UPLOADS = 10.0
+
+
+class Scorer:
+    def __init__(self, run: Run, strategy: tf.distribute.Strategy | None = None):
+        self._run = run
+        self.reals = Reals(run)
+        self.protocol = Protocol(run.config, self.reals.data, strategy)
+        self.generators = Generators(run, strategy)
+        self._unsaved = [Series(m.name, self.protocol.settings(m)) for m in self.protocol.metrics]
+        self._seconds: dict[Snapshot, float] = {}
+        self._saved_at = -math.inf
+        self._not_in_tensorboard: set[int] = set()
+
+    def rows(self) -> Rows:
+        """The values of this protocol's metrics, wherever they have been scored."""
+        merged: Rows = {}
+        for rows in self._rows_by_metric():
+            for snapshot, values in rows.items():
+                merged.setdefault(snapshot, {}).update(values)
+        return merged
+
+    def unscored(self, steps: list[int]) -> list[int]:
+        by_metric = self._rows_by_metric()
+        return [step for step in steps if any(step not in rows for rows in by_metric)]
+
+    def score(self, step: int) -> bool:
+        """Computes what this checkpoint still lacks. Returns False if the checkpoint is gone."""
+        known = self._rows_by_metric()
+        lacking = [index for index, rows in enumerate(known) if step not in rows]
+        if not lacking:
+            return True
+        metrics, config = [self.protocol.metrics[index] for index in lacking], self._run.config
+        with self.generators.held(step) as exists:
+            if not exists:
+                return False
+            reference = self._with_reals()
+            began = time.monotonic()
+            self.generators.forget()
+            fakes = self.generators.images(step, reference.labels, config.eval_seed)
+            summaries = self.protocol.summarise(metrics, fakes, f"Scoring step {step}")
+            values = [
+                compare(metric, reference.statistics[metric.name], statistics)
+                for metric, statistics in zip(metrics, summaries, strict=True)
+            ]
+            if not self.generators.exists(step):
+                return False  # The trainer rolled back meanwhile.
+            for index, row in zip(lacking, values, strict=True):
+                self._unsaved[index].rows[step] = row
+            self._seconds[step] = time.monotonic() - began
+            self._not_in_tensorboard.add(step)
+            waited = time.monotonic() - self._saved_at
+            if waited > _SECONDS_BETWEEN_UPLOADS or not storage.is_remote(self._run.path):
+                self._record()
+        return True
+
+    def save(self) -> None:
+        """Brings metrics.jsonl and TensorBoard up to date."""
+        self._record()
+        if not self._not_in_tensorboard:
+            return
+        # TensorBoard drops the points after a step that arrives late, so they are sent again.
+        first, rows = min(self._not_in_tensorboard), self.rows()
+        floor = {f"noise_floor/{key}": x for key, x in numbers(rows.get(REALS2, {})).items()}
+        events = [
+            (time.time(), at, {f"metrics/{key}": x for key, x in numbers(rows[at]).items()} | floor)
+            for at in sorted(at for at in rows if isinstance(at, int) and at >= first)
+        ]
+        with scores.writing:
+            stop_if_cancelled()
+            write_scalars(self._run.path, events)
+        self._not_in_tensorboard.clear()
+
+    def print_header(self) -> None:
+        """The table's top, down to the noise floor."""
+        if any(REALS not in rows for rows in self._rows_by_metric()):
+            self._with_reals()
+        log.info(self.protocol.caption())
+        for line in self._table.header():
+            log.info(line)
+        self.print_rows([REALS, REALS2][: self.protocol.passes])
+
+    def print_rows(self, snapshots: list[Any]) -> None:
+        rows = self.rows()
+        for snapshot in snapshots:
+            log.info(self._table.row(snapshot, rows[snapshot], self._seconds.get(snapshot)))
+
+    def print_best(self) -> None:
+        best, ranking = checkpoints.marked(self._run.path, "best"), self.protocol.ranking
+        if best is not None and ranking and best in self.rows():
+            log.info(f"The best checkpoint by {ranking[0]} is step {best} (--checkpoint=best).")
+
+    def _record(self) -> None:
+        scores.record(self._run.path, self._unsaved, self.protocol.ranking)
+        self._saved_at = time.monotonic()
+        for series in self._unsaved:
+            series.rows.clear()
+
+    def _rows_by_metric(self) -> list[Rows]:
+        stored = scores.stored_rows(self._run.path, self._unsaved)
+        return [rows | series.rows for rows, series in zip(stored, self._unsaved, strict=True)]
+
+    def _with_reals(self) -> Reference:
+        """The reference, with its two rows queued for the next save."""
+        for series in self._unsaved:
+            series.rows.update(self._reference.rows[series.name])
+        self._seconds.update(self._reference.seconds)
+        return self._reference
+
+    @functools.cached_property
+    def _reference(self) -> Reference:
+        return load_reference(self._run, self.reals, self.protocol)
+
+    @functools.cached_property
+    def _table(self) -> Table:
+        return Table(self.protocol.metrics, [rows[REALS] for rows in self._rows_by_metric()])
+
+
+def numbers(row: dict[str, Any]) -> dict[str, float]:
+    return {key: value for key, value in row.items() if not isinstance(value, str)}

@@ -1,0 +1,220 @@
+"""metrics.jsonl, and the record of the settings that each of its metrics was scored under.
+
+All values of one metric in that file share their settings. Values under other settings wait in
+scores/set-aside/, and come back when those settings do.
+"""
+
+import dataclasses
+import hashlib
+import json
+import re
+import threading
+from typing import TYPE_CHECKING, Any
+
+from configs.console import log
+from configs.errors import UserError
+from evaluation.metrics.cancellation import stop_if_cancelled
+from records import storage
+from training import checkpoints
+
+if TYPE_CHECKING:
+    from training.run import Run
+
+METRICS_FILE = "metrics.jsonl"
+PLOT_FILE = "distributions.png"
+PLOTS_FOLDER = "distributions"
+REALS, REALS2 = "reals", "reals2"
+
+Snapshot = int | str  # A step, REALS or REALS2.
+Rows = dict[Snapshot, dict[str, Any]]
+
+_INDEX_FILE = "scores/settings.json"
+_ASIDE_FOLDER = "scores/set-aside"
+
+# Held while the files change, so that a cancelled scorer cannot write after a rollback.
+writing = threading.RLock()
+
+
+@dataclasses.dataclass
+class Series:
+    """Values of one metric under one set of settings."""
+
+    name: str
+    settings: dict[str, Any]
+    rows: Rows = dataclasses.field(default_factory=dict)
+
+
+def read_scores(run_dir: str) -> list[dict[str, Any]]:
+    """The rows of metrics.jsonl: reals, reals2, then the steps in ascending order.
+
+    Values are numbers, but for `<metric>_model`, which names the metric's feature network.
+    """
+    return _as_lines(_read_rows(storage.join(run_dir, METRICS_FILE)))
+
+
+def headline(run: "Run") -> tuple[str, bool] | None:
+    """The key that picks the best checkpoint and whether lower is better, if any is scored."""
+    return _headline(run.path)
+
+
+def discard_after(run_dir: str, step: int) -> None:
+    """Forgets the scores and plots of later steps, which training is about to make anew."""
+    with writing:
+        aside = storage.list_dir(storage.join(run_dir, _ASIDE_FOLDER))
+        names = [f"{_ASIDE_FOLDER}/{file.name}" for file in aside if file.name.endswith(".jsonl")]
+        for path in (storage.join(run_dir, name) for name in [*names, METRICS_FILE]):
+            rows = _read_rows(path)
+            kept = {at: row for at, row in rows.items() if isinstance(at, str) or at <= step}
+            if kept != rows:
+                _write_rows(path, kept)
+        for plot in storage.list_dir(storage.join(run_dir, PLOTS_FOLDER)):
+            match = re.match(r"step-(\d+)", plot.name)
+            if match and int(match[1]) > step:
+                storage.remove(storage.join(run_dir, PLOT_FILE))
+                storage.remove(storage.join(run_dir, PLOTS_FOLDER, plot.name))
+        _mark_best(run_dir, last_step=step)
+
+
+def digest(settings: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def stored_rows(run_dir: str, wanted: list[Series]) -> list[Rows]:
+    """What has been scored already for each metric, under exactly its settings."""
+    index = _read_index(run_dir)["metrics"]
+    current = _read_rows(storage.join(run_dir, METRICS_FILE))
+    found = []
+    for series in wanted:
+        rows = _read_rows(_aside_path(run_dir, series.name, series.settings))
+        entry = index.get(series.name)
+        if entry and digest(entry["settings"]) == digest(series.settings):
+            rows |= _select(current, entry["keys"])
+        found.append(rows)
+    return found
+
+
+def record(run_dir: str, additions: list[Series], ranking: tuple[str, bool] | None) -> None:
+    """Merges values into metrics.jsonl, and moves the mark of the best checkpoint.
+
+    The writes are ordered so that a kill between any two loses and mislabels nothing stored.
+    """
+    with writing:
+        stop_if_cancelled()
+        path, index = storage.join(run_dir, METRICS_FILE), _read_index(run_dir)
+        stored_index = json.dumps(index)
+        rows = _read_rows(path)
+        returning, moved = [], False
+        for series in additions:
+            aside_path = _aside_path(run_dir, series.name, series.settings)
+            aside = _read_rows(aside_path)
+            returning.append((aside_path, aside))
+            keys = {key for row in [*aside.values(), *series.rows.values()] for key in row}
+            entry = index["metrics"].get(series.name, {"settings": {}, "keys": sorted(keys)})
+            if digest(entry["settings"]) == digest(series.settings):
+                keys.update(entry["keys"])
+            else:
+                moved |= _set_aside(run_dir, rows, entry, series)
+            index["metrics"][series.name] = {"settings": series.settings, "keys": sorted(keys)}
+        if moved:
+            _write_rows(path, rows)
+        index["headline"] = ranking or index["headline"]
+        if json.dumps(index) != stored_index:
+            text = json.dumps(index, indent=2) + "\n"
+            storage.write_bytes(storage.join(run_dir, _INDEX_FILE), text.encode())
+        before = _as_lines(rows)
+        for series, (_, aside) in zip(additions, returning, strict=True):
+            for snapshot, values in (aside | series.rows).items():
+                rows.setdefault(snapshot, {}).update(values)
+        if _as_lines(rows) != before:
+            _write_rows(path, rows)
+        for aside_path, aside in returning:
+            if aside:
+                storage.remove(aside_path)
+        _mark_best(run_dir)
+
+
+def _set_aside(run_dir: str, rows: Rows, entry: dict[str, Any], series: Series) -> bool:
+    """Moves a metric's values out of `rows`, into a file. Returns whether there were any."""
+    leaving = _select(rows, entry["keys"])
+    if not leaving:
+        return False
+    old, new = entry["settings"], series.settings
+    path = _aside_path(run_dir, series.name, old)
+    _write_rows(path, _read_rows(path) | leaving)
+    for snapshot, values in leaving.items():
+        rows[snapshot] = {key: value for key, value in rows[snapshot].items() if key not in values}
+    changes = [f"{key} was {old[key]}" for key in old if old[key] != new.get(key)]
+    log.warning(
+        f"{METRICS_FILE} held {series.name} under other settings "
+        f"({'; '.join(changes) or 'not recorded'}). Those values have moved to {path}."
+    )
+    return True
+
+
+def _mark_best(run_dir: str, last_step: float = float("inf")) -> None:
+    steps = [step for step in checkpoints.list_steps(run_dir) if step <= last_step]
+    marked = checkpoints.marked(run_dir, "best")
+    values = {}
+    if ranking := _headline(run_dir):
+        key, lower_is_better = ranking
+        rows = _read_rows(storage.join(run_dir, METRICS_FILE))
+        sign = 1 if lower_is_better else -1
+        values = {step: sign * rows[step][key] for step in steps if key in rows.get(step, {})}
+    if marked in steps and marked not in values:
+        return  # Nothing has beaten it yet, and without the mark it would be deleted.
+    best = min(values, key=lambda step: (values[step], -step), default=None)
+    if best != marked:
+        checkpoints.mark(run_dir, "best", best)
+
+
+def _headline(run_dir: str) -> tuple[str, bool] | None:
+    stored = _read_index(run_dir)["headline"]
+    return (stored[0], stored[1]) if stored else None
+
+
+def _read_index(run_dir: str) -> dict[str, Any]:
+    path = storage.join(run_dir, _INDEX_FILE)
+    try:
+        index = json.loads(storage.read_bytes(path))
+        return {"format_version": 1, "headline": index["headline"], "metrics": index["metrics"]}
+    except FileNotFoundError:
+        return {"format_version": 1, "headline": None, "metrics": {}}
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error!r}). Delete it to score again.") from None
+
+
+def _aside_path(run_dir: str, name: str, settings: dict[str, Any]) -> str:
+    return storage.join(run_dir, _ASIDE_FOLDER, f"{name}-{digest(settings)}.jsonl")
+
+
+def _select(rows: Rows, keys: list[str]) -> Rows:
+    selected = {at: {key: row[key] for key in row if key in keys} for at, row in rows.items()}
+    return {at: row for at, row in selected.items() if row}
+
+
+def _read_rows(path: str) -> Rows:
+    try:
+        text = storage.read_bytes(path).decode("utf-8-sig", "replace")
+    except FileNotFoundError:
+        return {}
+    rows: Rows = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            row = json.loads(line)
+            snapshot = row.pop("snapshot")
+        except (ValueError, KeyError, TypeError, AttributeError):
+            snapshot = None
+        if isinstance(snapshot, int) or snapshot in (REALS, REALS2):
+            rows.setdefault(snapshot, {}).update(row)
+        elif line.strip():
+            log.warning(f"Line {number} of {path} is not a row of scores, and is left out.")
+    return rows
+
+
+def _as_lines(rows: Rows) -> list[dict[str, Any]]:
+    order = sorted(rows, key=lambda snapshot: (isinstance(snapshot, int), snapshot))
+    return [{"snapshot": snapshot, **rows[snapshot]} for snapshot in order if rows[snapshot]]
+
+
+def _write_rows(path: str, rows: Rows) -> None:
+    storage.write_bytes(path, "".join(json.dumps(row) + "\n" for row in _as_lines(rows)).encode())
