@@ -1,0 +1,170 @@
+"""A described data set -> static batches.
+
+Images are uint8 [B, H, W, C], from 0 to 255, and are scaled on the device. Labels are
+float32 [B, K]: one-hot classes, attributes or the user's vectors, or one column of ones.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from configs.errors import UserError
+from configs.size import Size
+from records import random_access
+from records.dataset import Dataset
+from records.index import FileIndex
+from records.pipeline import order
+from records.pipeline.decode import Decoder
+from records.pipeline.noise import key_for
+
+_CHOICES = {"labels": ("classes", "attributes", "none"), "crop": ("auto", "center", "random")}
+_SPREAD_BATCH = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class InputOptions:
+    size: Size
+    labels: str  # classes, attributes or none.
+    mirror: bool = False
+    crop: str = "auto"  # center, random, or auto for what the format's own tools do.
+    seed: int = 0
+
+
+def _check_labels(dataset: Dataset, options: InputOptions, split: str) -> None:
+    description, found = dataset.description, dataset.split(split)
+    present = {
+        "classes": split in dataset.survey.classes,
+        "attributes": bool(found.levels[0].attributes or dataset.vector_file(split)),
+        "none": True,
+    }
+    if not present[options.labels] or not description.label_size(options.labels):
+        usable = [kind for kind in present if present[kind] and description.label_size(kind)]
+        raise UserError(
+            f"The {split} split of {dataset.path} has no {options.labels} "
+            f"({description.summary()}). Use --labels={' or --labels='.join(usable)}."
+        )
+
+
+def check_input(dataset: Dataset, options: InputOptions, split: str = "train") -> None:
+    """Raises UserError unless the set can give these batches. Indexes the files that will."""
+    for name, choices in _CHOICES.items():
+        if (value := getattr(options, name)) not in choices:
+            raise UserError(f"{name} is {value!r}; expected one of {', '.join(choices)}.")
+    _check_labels(dataset, options, split)
+    size, largest = options.size, dataset.survey.largest_size
+    if size.height > largest.height or size.width > largest.width:
+        raise UserError(
+            f"The resolution {size} is above the data's: the images in {dataset.path} are "
+            f"{'at most ' * (dataset.description.shape is None)}{largest}. Ask for that or less, "
+            "or make a larger set with `dataset_tool.py create --resolution`."
+        )
+    if kinds := dataset.survey.foreign_kinds:
+        raise UserError(
+            f"{dataset.path} holds {', '.join(kinds)} images, and training decodes only JPEG and "
+            "PNG. Convert it with `dataset_tool.py create`."
+        )
+    _files(dataset, options, split)
+
+
+def _files(dataset: Dataset, options: InputOptions, split: str) -> list[FileIndex]:
+    return dataset.index(split, dataset.level_for(split, options.size))
+
+
+def _decoder(dataset: Dataset, options: InputOptions, split: str, host: int = 0) -> Decoder:
+    random = options.crop == "random" or (options.crop == "auto" and dataset.survey.crop_side > 0)
+    key = key_for(options.seed, "crops and flips", host)
+    return Decoder(dataset, split, options.size, options.labels, options.mirror, random, key)
+
+
+def _with_options(batches: tf.data.Dataset) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.deterministic = True
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    # Tuning would grow the buffers into whatever memory is free, and times every record.
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.map_and_batch_fusion = True
+    return batches.prefetch(2).with_options(options)
+
+
+def assert_static(
+    images: tf.Tensor, labels: tf.Tensor, image_shape: list[int], label_size: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The contract of the infeed, which every format passes through."""
+    if (images.dtype, labels.dtype) != (tf.uint8, tf.float32):
+        raise TypeError(
+            f"Infeed takes uint8 images and float32 labels, not {images.dtype.name} and "
+            f"{labels.dtype.name}."
+        )
+    label_shape = [image_shape[0], label_size]
+    return tf.ensure_shape(images, image_shape), tf.ensure_shape(labels, label_shape)
+
+
+def input_fn(
+    dataset: Dataset,
+    options: InputOptions,
+    batch_size: int,
+    *,
+    host: int = 0,
+    num_hosts: int = 1,
+    start: int = 0,
+) -> tf.data.Dataset:
+    """Endless (images, labels) for one host, which has already consumed `start` records."""
+    if not 0 <= host < num_hosts or start < 0 or batch_size < 1:
+        raise ValueError(f"No stream has {host=}, {num_hosts=}, {start=} and {batch_size=}.")
+    check_input(dataset, options)
+    folder, files = dataset.records.folder, _files(dataset, options, "train")
+    rounds = order.shuffled_records(folder, files, options.seed, host, num_hosts, start)
+    records = rounds.prefetch(1).unbatch().batch(batch_size, drop_remainder=True)
+    batches = _decoder(dataset, options, "train", host)(records, batch_size, start)
+    image_shape = [batch_size, *options.size, dataset.description.channels]
+    label_size = dataset.description.label_size(options.labels)
+
+    @tf.autograph.experimental.do_not_convert
+    def static(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return assert_static(images, labels, image_shape, label_size)
+
+    return _with_options(batches.map(static))
+
+
+def read_in_order(
+    dataset: Dataset, options: InputOptions, batch_size: int, split: str = "train"
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One pass over a split in stored order. The last batch may be smaller."""
+    check_input(dataset, options, split)
+    records = order.stored_records(dataset.records.folder, _files(dataset, options, split))
+    batches = _decoder(dataset, options, split)(records.batch(batch_size), batch_size)
+    return ((images.numpy(), labels.numpy()) for images, labels in _with_options(batches))
+
+
+def read_spread(
+    dataset: Dataset, options: InputOptions, count: int, split: str = "train"
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` images and labels from all over a split, in a seeded random order."""
+    check_input(dataset, options, split)
+    numbers = random_access.spread(dataset.description.splits[split], count, options.seed)
+    payloads = random_access.fetch(dataset.records.folder, _files(dataset, options, split), numbers)
+    records = tf.data.Dataset.from_tensor_slices((tf.constant(payloads, tf.string), numbers))
+    batches = _decoder(dataset, options, split)(records.batch(_SPREAD_BATCH), _SPREAD_BATCH)
+    images = np.empty((len(numbers), *options.size, dataset.description.channels), np.uint8)
+    labels = np.empty((len(numbers), dataset.description.label_size(options.labels)), np.float32)
+    for batch, (some_images, some_labels) in enumerate(_with_options(batches)):
+        rows = slice(batch * _SPREAD_BATCH, (batch + 1) * _SPREAD_BATCH)
+        images[rows], labels[rows] = some_images, some_labels
+    return images, labels
+
+
+def sample_labels(dataset: Dataset, options: InputOptions, count: int) -> np.ndarray:
+    """float32 [n <= count, K], distributed as the training split's are. Reads no record."""
+    _check_labels(dataset, options, "train")
+    numbers = random_access.spread(dataset.description.count, count, options.seed)
+    if options.labels == "classes":
+        # Sorted, the stretches give each class its exact share.
+        ids = np.sort(dataset.survey.classes["train"])[numbers]
+        return (ids[:, None] == np.arange(dataset.description.num_classes)).astype(np.float32)
+    vectors = dataset.vectors("train") if options.labels == "attributes" else None
+    if vectors is None:
+        return np.ones((len(numbers), 1), np.float32)
+    return vectors[numbers].astype(np.float32)

@@ -1,0 +1,77 @@
+"""A set of records that has been detected and described, ready to be read."""
+
+import numpy as np
+
+from configs.errors import UserError
+from configs.size import Size
+from records import index_cache, label_file
+from records.index import FileIndex
+from records.record_set import Level, RecordSet, Split
+from records.scan import scan_level
+from records.survey import Survey, check_counts, count_mismatch
+
+
+class Dataset:
+    def __init__(self, path: str, records: RecordSet, survey: Survey, cached_in: str = ""):
+        self.path = path
+        self.description = survey.description
+        self.records = records
+        self.survey = survey
+        self._cached_in = cached_in
+
+    def save_index(self, run_dir: str) -> None:
+        """Stores what has been indexed so far, for `prepare_dataset` to find next time."""
+        if self._cached_in != run_dir:
+            index_cache.save(run_dir, self.records, self.survey)
+            self._cached_in = run_dir
+
+    def split(self, name: str) -> Split:
+        if name not in self.records.splits:
+            raise UserError(
+                f"{self.path} has no split {name!r}. Its splits: {', '.join(self.records.splits)}."
+            )
+        return self.records.splits[name]
+
+    def level_for(self, split: str, size: Size) -> Level:
+        """The smallest stored resolution that covers `size`."""
+        levels = self.split(split).levels
+        covering = [
+            level
+            for level in levels
+            if level.shape[0] >= size.height and level.shape[1] >= size.width
+        ]
+        return covering[-1] if covering else levels[0]
+
+    def index(self, split: str, level: Level) -> list[FileIndex]:
+        """A level is indexed when it is first needed."""
+        key = level.files[0].name
+        if key not in self.survey.indexes:
+            # Inside a record, -1 and numbers from 128 up take more bytes than others.
+            long_labels = level.has_classes and self.description.num_classes > 128
+            one_length = not level.attributes and not long_labels
+            indexes, _ = scan_level(self.records, level, False, one_length)
+            check_counts(self.records, indexes)
+            count, expected = sum(i.count for i in indexes), self.description.splits[split]
+            if count != expected:
+                raise count_mismatch(self.records, level, count, expected)
+            self.survey.indexes[key] = indexes
+            self._cached_in = ""
+        return self.survey.indexes[key]
+
+    def classes_in_file(self, split: str) -> bool:
+        """Whether classes pair with records by position, and do not lie inside them."""
+        found = self.split(split)
+        return split in self.survey.classes and not found.levels[0].has_classes
+
+    def vector_file(self, split: str) -> str | None:
+        """The path of the split's label vectors, unless they lie inside the records."""
+        found = self.split(split)
+        inside = found.levels[0].attributes or found.levels[0].has_classes
+        if inside or not self.description.vector_size or not found.label_file:
+            return None
+        return self.records.path(found.label_file.name)
+
+    def vectors(self, split: str) -> np.ndarray | None:
+        """[N, K]. Those from inside records are in the order of the smallest level."""
+        path = self.vector_file(split)
+        return label_file.read_vectors(path) if path else self.survey.attributes.get(split)

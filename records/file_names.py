@@ -1,0 +1,57 @@
+"""What a file's name says about its place in a set. Only content decides the format."""
+
+import re
+from typing import NamedTuple
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val"), "validation"),
+    "test": "test",
+}
+
+_EXTENSION = re.compile(r"\.(tfrecords?|tfrec|records?|labels)(?=$|[-.])")
+_COMPRESSED = re.compile(r"\.(gz|gzip|z|zz|zlib)$")
+_TFDS = re.compile(r"(.+)-(\w+)\.tfrecord-\d+-of-\d+")
+_SHARD = re.compile(r"(?:[-_]s)?[-_.]?(\d+)-of-(\d+)$")
+_NUMBER = re.compile(r"(?:^|[-_.])(\d+)$")
+_LEVEL = re.compile(r"(?:^|-)r(\d\d|xx)$")
+_SPLIT = re.compile(rf"(?:^|[-_.])({'|'.join(SPLIT_NAMES)})$")
+
+
+class FileName(NamedTuple):
+    stem: str  # The same for every file of one set.
+    split: str  # Empty if the name gives none.
+    level: str  # The NN of -rNN, or empty.
+    number: int | None  # Of the shard; in `NAME-256.tfrecords` it may be the side instead.
+    total: int | None  # How many shards there should be.
+
+
+def looks_like_records(name: str) -> bool:
+    name = _COMPRESSED.sub("", name.lower())
+    return name.endswith((".tfrecords", ".tfrecord", ".tfrec")) or bool(_SHARD.search(name))
+
+
+def parse(name: str, split_suffix: bool = True) -> FileName:
+    """Without `split_suffix`, `my_test` is the name of a set, and not the test split of `my`."""
+    name = _COMPRESSED.sub("", name.lower())
+    stem, split, level, number, total = _EXTENSION.sub("", name), "", "", None, None
+    if found := _SHARD.search(stem):
+        stem, number, total = stem[: found.start()], int(found[1]), int(found[2])
+    if found := _TFDS.fullmatch(name):
+        return FileName(found[1], SPLIT_NAMES.get(found[2], found[2]), "", number, total)
+    if found := _LEVEL.search(stem):
+        stem, level = stem[: found.start()], found[1]
+    # A number before the level, as in `faces-2020-r05`, is part of the stem.
+    if total is None and not level and (found := _NUMBER.search(stem)):
+        stem, number = stem[: found.start()], int(found[1])
+    if (found := _SPLIT.search(stem)) and (split_suffix or not found.start()):
+        stem, split = stem[: found.start()], SPLIT_NAMES[found[1]]
+    if stem.startswith("validation-"):
+        stem, split = stem.removeprefix("validation-"), "validation"
+    return FileName(stem, split, level, number, total)
+
+
+def with_shard(name: str, number: int) -> str:
+    """The name of another shard of the same level."""
+    found = list(re.finditer(r"\d+(?=-of-\d)", name, re.IGNORECASE))[-1]
+    return f"{name[: found.start()]}{number:0{len(found[0])}d}{name[found.end() :]}"

@@ -1,0 +1,15 @@
+"""The shards of Inception's build_imagenet_data.py. Label 0 is a background class, unused."""
+
+from records.formats.base import Format
+
+FORMAT = Format(
+    name="imagenet",
+    expects="image/encoded (JPEG) and image/class/label, from 1",
+    matches=lambda features: bool(features.data("image/encoded")),
+    image_key="image/encoded",
+    pixels="encoded",
+    label_key="image/class/label",
+    first_label=1,
+    class_name_key="image/class/text",
+    always_rgb=True,
+)

@@ -1,0 +1,109 @@
+"""What every source of images offers."""
+
+import abc
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from configs.data_description import DataDescription
+from configs.errors import UserError
+from configs.size import Size
+from records import pictures, storage
+
+MAX_FILE_BYTES = 512 << 20
+_HEADER_BYTES = 128 << 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    """One image, not yet decoded, so that another process can do that."""
+
+    name: str  # Says where it is, in a message.
+    # Pixels, an image file's bytes, its path, or why it cannot be had.
+    content: np.ndarray | bytes | str | pictures.BadPicture
+    label: int | None = None
+    vector: np.ndarray | None = None
+    as_viewed: bool = True  # See `pictures.decode`.
+    channels: int = 0  # If the set decides them, and not the image.
+
+    def file_bytes(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        if isinstance(self.content, pictures.BadPicture):
+            raise self.content
+        if not isinstance(self.content, str):
+            return bytes(self.content)
+        try:
+            length = min(storage.size(self.content), limit)
+            if length >= MAX_FILE_BYTES:
+                raise pictures.BadPicture(f"the file is over the limit of {limit:,} bytes")
+            return storage.read_bytes(self.content, 0, length)
+        except (OSError, UserError) as error:
+            raise pictures.BadPicture(f"cannot be read: {error}") from None
+
+    def pixels(self) -> np.ndarray:
+        """uint8 [H, W, C]. Raises BadPicture."""
+        if isinstance(self.content, np.ndarray):
+            return self.content
+        pixels = pictures.decode(self.file_bytes(), self.as_viewed)
+        return pictures.with_channels(pixels, self.channels or pixels.shape[2])
+
+    def pixels_or_refuse(self) -> np.ndarray:
+        try:
+            return self.pixels()
+        except pictures.BadPicture as error:
+            raise UserError(
+                f"{self.name}: {error}. `dataset_tool.py check` lists every fault."
+            ) from None
+
+    def shape(self) -> tuple[int, ...]:
+        """That of `pixels`, without decoding. Raises BadPicture."""
+        if isinstance(self.content, np.ndarray):
+            return self.content.shape
+        try:
+            shape = pictures.header(self.file_bytes(_HEADER_BYTES), self.as_viewed).shape
+        except pictures.BadPicture:
+            shape = pictures.header(self.file_bytes(), self.as_viewed).shape
+        return (*shape[:2], self.channels or shape[2])
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelSpace:
+    num_classes: int = 0
+    class_names: tuple[str, ...] = ()
+    vector_size: int = 0
+    vector_names: tuple[str, ...] = ()
+
+    def class_name(self, label: int) -> str:
+        return self.class_names[label] if self.class_names else str(label)
+
+    def summary(
+        self, format: str, counts: dict[str, int], shape: pictures.Shape | None, channels: int
+    ) -> str:
+        """The line that training prints about a set."""
+        unused = {"natural_size": Size(0, 0), "fingerprint": ""}
+        facts: dict = dataclasses.asdict(self) | unused
+        described = DataDescription(
+            format, counts["train"], shape, channels, splits=counts, **facts
+        )
+        return described.summary()
+
+
+class Source(abc.ABC):
+    path: str
+    format: str
+    counts: dict[str, int]  # By split; "train" comes first.
+    labels: LabelSpace
+    shape: tuple[int, int, int] | None = None  # If it is known that every image has it.
+    pads: bool = False  # Whether its images stand on black, so that padding suits them.
+    notes: tuple[str, ...] = ()  # What was skipped on the way.
+
+    @abc.abstractmethod
+    def items(self, split: str, numbers: Sequence[int] | None = None) -> Iterator[Item]:
+        """A split in stored order, or only the images at these ascending places."""
+
+    def count(self, split: str) -> int:
+        if split not in self.counts:
+            raise UserError(
+                f"{self.path} has no split {split!r}. Its splits: {', '.join(self.counts)}."
+            )
+        return self.counts[split]

@@ -1,0 +1,205 @@
+"""Works out a set's description: counts, sizes and labels, reading as little as it can."""
+
+import dataclasses
+import hashlib
+import itertools
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from configs.data_description import DataDescription
+from configs.errors import UserError
+from configs.size import Size
+from records import label_file, tfrecord
+from records.example import Features
+from records.index import FileIndex
+from records.metadata import CELEBA_ATTRIBUTES
+from records.record_set import Level, RecordSet
+from records.scan import Contents, scan_level
+
+_MAX_NATURAL_SIDE = 1024
+
+
+@dataclasses.dataclass
+class Survey:
+    """All that is costly to find out about a set. A run folder caches it."""
+
+    description: DataDescription
+    largest_size: Size  # Training above this would only enlarge the images.
+    crop_side: int  # The format's own reader takes random crops of this side; 0 if it does not.
+    varied_splits: list[str]  # Those whose images differ in size.
+    foreign_kinds: list[str]  # Kinds of encoded image that TensorFlow cannot decode.
+    indexes: dict[str, list[FileIndex]]  # By the name of a level's first file.
+    # By split. Labels from inside records are in the order of the smallest level.
+    classes: dict[str, np.ndarray]
+    attributes: dict[str, np.ndarray]
+
+
+@dataclasses.dataclass
+class _SplitFacts:
+    count: int
+    contents: list[Contents]
+    labels: label_file.Labels
+    attributes: np.ndarray | None
+
+
+def typical_size(shapes: Sequence[tuple[int, ...]]) -> Size:
+    """For images of mixed sizes: the largest power of two that half of them can fill."""
+    side = int(statistics.median_high(min(shape[:2]) for shape in shapes))
+    side = min(1 << (side.bit_length() - 1), _MAX_NATURAL_SIDE)
+    return Size(side, side)
+
+
+def check_counts(records: RecordSet, indexes: list[FileIndex]) -> None:
+    for index in indexes:
+        stated = records.metadata.counts.get(index.name, index.count)
+        if stated != index.count:
+            raise UserError(
+                f"{records.path(index.name)} holds {index.count} records, but the metadata "
+                f"beside it says {stated}. Copy or create the file again."
+            )
+
+
+def count_mismatch(records: RecordSet, level: Level, found: int, expected: int) -> UserError:
+    name = records.path(level.files[0].name) + " and its other shards" * (len(level.files) > 1)
+    return UserError(
+        f"{name}: {found} records, but another resolution of the set has {expected}. One of "
+        "them is truncated; copy or create it again."
+    )
+
+
+def _survey_split(
+    records: RecordSet, name: str, indexes: dict[str, list[FileIndex]]
+) -> _SplitFacts:
+    split = records.splits[name]
+    top, smallest = split.levels[0], split.levels[-1]
+    may_vary = records.format.pixels != "chw" and len(split.levels) == 1
+    must_read = top.has_classes or bool(top.attributes) or may_vary
+    level = smallest if must_read else top
+    found, contents = scan_level(records, level, read_contents=True, one_length=not must_read)
+    check_counts(records, found)
+    indexes[level.files[0].name] = found
+    count = sum(index.count for index in found)
+    if level is not smallest:  # A file cut between two records shows in no other way.
+        others, _ = scan_level(records, smallest, read_contents=False, one_length=True)
+        if (expected := sum(index.count for index in others)) > count:
+            raise count_mismatch(records, level, count, expected)
+    labels, attributes = label_file.Labels(count), None
+    if split.label_file and not top.has_classes:
+        path = records.path(split.label_file.name)
+        labels = label_file.read(path, bool(records.metadata.vector_size and not top.attributes))
+        if labels.rows != count:
+            raise UserError(
+                f"{path} has {labels.rows} labels, but {level.files[0].name} has {count} "
+                "records. One is truncated, or they belong to different sets."
+            )
+    if level.has_classes:
+        classes = np.concatenate([np.asarray(part.classes, np.int64) for part in contents])
+        labels = labels._replace(classes=classes)
+    if level.attributes:
+        joined = b"".join(part.attributes for part in contents)
+        attributes = np.frombuffer(joined, np.uint8).reshape(count, -1)
+    return _SplitFacts(count, contents if level is top else [], labels, attributes)
+
+
+def _count_classes(records: RecordSet, facts: dict[str, _SplitFacts]) -> int:
+    train = facts["train"].labels
+    if train.classes is None or (train.classes == -1).all():  # TFDS's mark for no label.
+        return 0
+    labelled = {n: f.labels.classes for n, f in facts.items() if f.labels.classes is not None}
+    largest = max(int(classes.max()) for classes in labelled.values())
+    stated = train.num_classes or records.metadata.num_classes
+    if not stated and not largest and records.format.placeholder_label:
+        return 0
+    limit = stated or label_file.MAX_CLASSES
+    for name, classes in labelled.items():
+        bad = np.flatnonzero((classes < (0 if name == "train" else -1)) | (classes >= limit))
+        if bad.size:
+            first = records.format.first_label
+            raise UserError(
+                f"{records.folder}: record {bad[0]} of the {name} split has the label "
+                f"{classes[bad[0]] + first}, outside {first} to {limit - 1 + first}. "
+                "`dataset_tool.py check` lists every such record."
+            )
+    return stated or largest + 1
+
+
+def _class_names(records: RecordSet, train: _SplitFacts, count: int) -> tuple[str, ...]:
+    found = {key: name for part in train.contents for key, name in part.class_names.items()}
+    in_records = tuple(found.get(label, "") for label in range(count))
+    for names in (records.metadata.class_names, train.labels.class_names, in_records):
+        if len(names) == count and all(names):
+            return names
+    return ()
+
+
+def _fingerprint(records: RecordSet, train: _SplitFacts) -> str:
+    """Of the count, the labels, and the first images of a few files."""
+    split = records.splits["train"]
+    digest = hashlib.sha256(f"{records.format.name} {train.count}".encode())
+    files = split.levels[0].files
+    for file in files[:: -(-len(files) // 4)]:
+        path = records.path(file.name)
+        for record in itertools.islice(tfrecord.read_all(path, tfrecord.compression_of(path)), 16):
+            if record.intact:
+                digest.update(Features(record.payload).data(records.format.image_key))
+    if train.labels.classes is not None:
+        # Glow orders each level differently, and the smallest one may be deleted later.
+        classes = train.labels.classes if split.label_file else np.sort(train.labels.classes)
+        digest.update(classes.astype("<i8").tobytes())
+    if train.labels.vector_size and split.label_file:
+        digest.update(label_file.read_vectors(records.path(split.label_file.name)).tobytes())
+    if train.attributes is not None:
+        digest.update(train.attributes.sum(axis=0).astype("<i8").tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _crop_side(records: RecordSet, shapes: list[tuple[int, int, int]], varies: bool) -> int:
+    levels = records.splits["train"].levels
+    side, (height, width, _) = levels[0].named_side, levels[0].shape
+    if not records.format.crops_to_name or len(levels) > 1 or not side:
+        return 0
+    misnamed = not varies and height == width and height.bit_count() == 1
+    return 0 if misnamed or side >= max(min(shape[:2]) for shape in shapes) + varies else side
+
+
+def survey(records: RecordSet) -> Survey:
+    indexes: dict[str, list[FileIndex]] = {}
+    facts = {name: _survey_split(records, name, indexes) for name in records.splits}
+    train, top = facts["train"], records.splits["train"].levels[0]
+    varied = [name for name, split in facts.items() if any(c.varies for c in split.contents)]
+    shapes = [shape for part in train.contents for shape in part.shapes] or [top.shape]
+    channels = 3 if any(part.colour for part in train.contents) else top.shape[2]
+    crop_side = _crop_side(records, shapes, "train" in varied)
+    natural = typical_size(shapes) if "train" in varied else Size(*top.shape[:2])
+    num_classes = _count_classes(records, facts)
+    vector_size = top.attributes or train.labels.vector_size
+    vector_names = records.metadata.vector_names
+    if len(vector_names) != vector_size:
+        celeba = top.attributes == len(CELEBA_ATTRIBUTES)
+        vector_names = CELEBA_ATTRIBUTES if celeba else ()
+    description = DataDescription(
+        format=records.format.name,
+        count=train.count,
+        shape=None if "train" in varied else (*top.shape[:2], channels),
+        channels=channels,
+        natural_size=Size(crop_side, crop_side) if crop_side else natural,
+        splits={name: split.count for name, split in facts.items()},
+        fingerprint=_fingerprint(records, train),
+        num_classes=num_classes,
+        class_names=_class_names(records, train, num_classes),
+        vector_size=vector_size,
+        vector_names=vector_names,
+    )
+    classes = {name: split.labels.classes for name, split in facts.items() if num_classes}
+    return Survey(
+        description,
+        largest_size=Size(max(shape[0] for shape in shapes), max(shape[1] for shape in shapes)),
+        crop_side=crop_side,
+        varied_splits=varied,
+        foreign_kinds=sorted({k for f in facts.values() for c in f.contents for k in c.kinds}),
+        indexes=indexes,
+        classes={name: ids.astype(np.int32) for name, ids in classes.items() if ids is not None},
+        attributes={name: f.attributes for name, f in facts.items() if f.attributes is not None},
+    )

@@ -1,0 +1,1 @@
+"""The commands of dataset_tool.py. None of them needs TensorFlow."""

@@ -1,0 +1,170 @@
+"""`dataset_tool.py check`: reads everything, and goes on past each fault where it can."""
+
+import argparse
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from configs.console import Progress, log
+from configs.errors import UserError
+from records import label_file, storage, tfrecord
+from records.example import BadRecord, Features
+from records.formats import FORMATS
+from records.layout import NoRecords, find_set
+from records.listing import Unreadable
+from records.parallel import ordered_map
+from records.pictures import BadPicture, format_shape
+from records.record_set import Level, RecordSet
+from records.scan import attributes_of
+from records.sources.base import Item, Source
+from records.sources.opening import open_source
+
+
+class _Rules(NamedTuple):
+    format: str
+    level: Level
+    one_size: bool
+    labels: range
+
+
+def _judge(rules: _Rules, found: tuple[str, tfrecord.Record]) -> str:
+    """The record's fault, if it has one."""
+    path, record = found
+    format = next(format for format in FORMATS if format.name == rules.format)
+    try:
+        if not record.intact:
+            raise BadRecord("the CRC of the data is wrong")
+        features = Features(record.payload)
+        shape, expected = format.image(features).shape, rules.level.shape
+        other_channels = format.pixels != "encoded" and shape[2] != expected[2]
+        if other_channels or (rules.one_size and shape != expected):
+            raise BadRecord(f"wrong shape: {format_shape(shape)}, not {format_shape(expected)}")
+        if rules.level.has_classes and (label := format.label(features)) not in rules.labels:
+            first, last = format.first_label, rules.labels[-1] + format.first_label
+            raise BadRecord(f"label out of range: {label + first} is not from {first} to {last}")
+        if rules.level.attributes:
+            attributes_of(features, rules.level)
+    except (BadRecord, BadPicture) as error:
+        return tfrecord.Damage(path, record.number, record.offset, str(error)).place
+    return ""
+
+
+class _SetCheck:
+    def __init__(self, records: RecordSet):
+        self._records = records
+        self.checked = 0
+        self._counts: collections.Counter = collections.Counter()  # By file name.
+        self._cut_short: list[tfrecord.Damage] = []
+
+    def _read(self, level: Level, progress: Progress) -> Iterator[tuple[str, tfrecord.Record]]:
+        for file in level.files:
+            path = self._records.path(file.name)
+            try:
+                for record in tfrecord.read_all(path, tfrecord.compression_of(path)):
+                    self._counts[file.name] += 1
+                    yield path, record
+            except tfrecord.Damage as damage:
+                self._cut_short.append(damage)
+            progress.advance()
+
+    def _level_faults(self, split: str, level: Level, progress: Progress) -> Iterator[str]:
+        format, levels = self._records.format, self._records.splits[split].levels
+        one_size = format.pixels == "chw" or len(levels) > 1
+        no_label = -1 if split != "train" else 0  # TFDS marks a test image's hidden label so.
+        labels = range(no_label, self._records.metadata.num_classes or label_file.MAX_CLASSES)
+        rules = _Rules(format.name, dataclasses.replace(level, files=()), one_size, labels)
+        judge = functools.partial(_judge, rules)
+        for fault in ordered_map(judge, self._read(level, progress)):
+            self.checked += 1
+            if fault:
+                yield fault
+        while self._cut_short:
+            yield f"{self._cut_short.pop(0).place}; nothing after it can be read"
+
+    def _count_faults(self, split: str) -> Iterator[str]:
+        levels = self._records.splits[split].levels
+        totals = [sum(self._counts[file.name] for file in level.files) for level in levels]
+        for level, total in zip(levels, totals, strict=True):
+            for file in level.files:
+                found = self._counts[file.name]
+                if (stated := self._records.metadata.counts.get(file.name, found)) != found:
+                    path = self._records.path(file.name)
+                    yield f"{path}: {found} records, but the metadata says {stated}"
+            if total < max(totals):
+                path = self._records.path(level.files[0].name)
+                yield f"{path}: {total} records at this resolution, but {max(totals)} at another"
+
+    def _label_faults(self, split: str) -> Iterator[str]:
+        found, metadata = self._records.splits[split], self._records.metadata
+        if not found.label_file:
+            return
+        path, top = self._records.path(found.label_file.name), found.levels[0]
+        try:
+            labels = label_file.read(path, bool(metadata.vector_size and not top.attributes))
+        except UserError as error:
+            yield str(error)
+            return
+        if labels.rows != (count := sum(self._counts[file.name] for file in top.files)):
+            yield f"{path}: {labels.rows} labels for the {count} records of {top.files[0].name}"
+        if labels.classes is not None:
+            limit = labels.num_classes or metadata.num_classes or label_file.MAX_CLASSES
+            header = label_file.read_header(path)
+            for row in ((labels.classes < 0) | (labels.classes >= limit)).nonzero()[0]:
+                fault = f"label out of range: {labels.classes[row]} is not from 0 to {limit - 1}"
+                offset = header.data_offset + row * header.dtype.itemsize
+                yield tfrecord.Damage(path, row, offset, fault).place
+
+    def faults(self) -> Iterator[str]:
+        yield from self._records.faults
+        splits = self._records.splits
+        files = sum(len(level.files) for split in splits.values() for level in split.levels)
+        with Progress("Checking", files, "files") as progress:
+            for name, split in splits.items():
+                for level in split.levels:
+                    yield from self._level_faults(name, level, progress)
+                yield from self._count_faults(name)
+                yield from self._label_faults(name)
+
+
+def _image_fault(item: Item) -> str:
+    try:
+        item.pixels()
+    except BadPicture as error:
+        return f"{item.name}: {error}"
+    return ""
+
+
+def _image_faults(source: Source) -> Iterator[str]:
+    with Progress("Checking", sum(source.counts.values())) as progress:
+        for split in source.counts:
+            for fault in ordered_map(_image_fault, source.items(split)):
+                progress.advance()
+                if fault:
+                    yield fault
+
+
+def _report(path: str, faults: Iterator[str]) -> None:
+    count = 0
+    for fault in faults:
+        log.info(fault)
+        count += 1
+    if count:
+        raise UserError(
+            f"{path} has {count} fault{'s' * (count > 1)}. Copy or create the named files again."
+        )
+
+
+def run(flags: argparse.Namespace) -> None:
+    try:
+        check = _SetCheck(find_set(storage.absolute(flags.source)))
+    except Unreadable as error:
+        _report(flags.source, iter(error.faults))
+    except NoRecords:
+        source = open_source(flags.source)
+        _report(flags.source, _image_faults(source))
+        log.info(f"No faults in {sum(source.counts.values())} images.")
+    else:
+        _report(flags.source, check.faults())
+        log.info(f"No faults in {check.checked} records, of every split and resolution.")

@@ -1,0 +1,105 @@
+"""One image of a source -> its record at each resolution. This runs on every core."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from configs.errors import UserError
+from configs.size import Size
+from records import example, pictures, tfrecord
+from records.sources.base import Item
+from records.writers import WRITERS
+from records.writers.base import FeatureValues, halved, pyramid
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    format: str
+    size: Size | None  # None keeps each image's own, which only encoded records can.
+    channels: int
+    fit: str  # crop, pad or stretch.
+    enlarge: bool  # Whether `pad` enlarges a small image before it pads.
+    classes: bool
+    vectors: bool
+
+
+class Converted(NamedTuple):
+    records: list[bytes]  # Framed; largest first. Empty if there is a fault.
+    label: int | None = None
+    vector: np.ndarray | None = None
+    fault: str = ""
+
+
+def _resized(pixels: np.ndarray, size: Size) -> np.ndarray:
+    height, width, _ = pixels.shape
+    factor = height // size.height
+    if factor.bit_count() == 1 and (height, width) == (factor * size.height, factor * size.width):
+        for _ in range(factor.bit_length() - 1):  # Exactly a level of the larger set's pyramid.
+            pixels = halved(pixels)
+        return pixels
+    image = pictures.to_image(pixels).resize(size[::-1], Image.Resampling.LANCZOS, reducing_gap=3)
+    return np.atleast_3d(np.asarray(image))
+
+
+def fitted(pixels: np.ndarray, size: Size, fit: str, enlarge: bool = False) -> np.ndarray:
+    """uint8 [h, w, C] -> [H, W, C], as float32 where rounding is left to the format."""
+    height, width, channels = pixels.shape
+    if fit == "crop":
+        rows = max(min(height, width * size.height // size.width), 1)
+        columns = max(min(width, height * size.width // size.height), 1)
+        top, left = (height - rows) // 2, (width - columns) // 2
+        return _resized(pixels[top : top + rows, left : left + columns], size)
+    if fit == "stretch":
+        return _resized(pixels, size)
+    scale = min(size.height / height, size.width / width, np.inf if enlarge else 1)
+    inner = _resized(pixels, Size(max(round(height * scale), 1), max(round(width * scale), 1)))
+    top, left = (size.height - inner.shape[0]) // 2, (size.width - inner.shape[1]) // 2
+    canvas = np.zeros((*size, channels), inner.dtype)
+    canvas[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
+    return canvas
+
+
+def _encoded_features(item: Item, pixels: np.ndarray) -> FeatureValues:
+    shape = [pixels.shape[2], *pixels.shape[:2]]
+    if not isinstance(item.content, np.ndarray):
+        data = item.file_bytes()
+        header = pictures.header(data, as_viewed=True)
+        if header.plain and header.shape == pixels.shape:
+            return {"shape": shape, "img": data}
+    return {"shape": shape, "img": pictures.encode_png(np.rint(pixels).astype(np.uint8))}
+
+
+def _label_features(recipe: Recipe, item: Item) -> FeatureValues:
+    inside = WRITERS[recipe.format].labels_inside
+    features: FeatureValues = {}
+    if inside:
+        label = -1 if item.label is None else item.label
+        features = {"label": [label if recipe.classes else 0], "attr": []}
+    # A .labels file has room for either classes or vectors.
+    if recipe.vectors and item.vector is not None and (inside or recipe.classes):
+        if not np.isin(item.vector, (0, 1)).all():
+            raise UserError(
+                f"The label vector of {item.name} holds values other than 0 and 1, which `attr` "
+                "cannot. Use --format=progan or encoded, and labels without classes."
+            )
+        features["attr"] = [1 if value else -1 for value in item.vector]
+    return features
+
+
+def convert(recipe: Recipe, item: Item) -> Converted:
+    raw_features = WRITERS[recipe.format].raw_features
+    try:
+        pixels = pictures.with_channels(item.pixels(), recipe.channels)
+        if recipe.size:
+            pixels = fitted(pixels, recipe.size, recipe.fit, recipe.enlarge)
+        if raw_features:
+            levels = [raw_features(level) for level in pyramid(pixels)]
+        else:
+            levels = [_encoded_features(item, pixels)]
+    except pictures.BadPicture as error:
+        return Converted([], fault=f"{item.name}: {error}")
+    labels = _label_features(recipe, item)
+    records = [tfrecord.frame(example.serialize(level | labels)) for level in levels]
+    return Converted(records, item.label, item.vector)

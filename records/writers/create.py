@@ -1,0 +1,145 @@
+"""Writes a source as a set of records."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from configs.console import Progress, log
+from configs.errors import UserError
+from records import file_names, storage
+from records.metadata import Metadata, write_sidecar
+from records.parallel import ordered_map
+from records.sources.base import LabelSpace, Source
+from records.sources.from_records import RecordSource
+from records.writers import WRITERS, destination, plan
+from records.writers.base import Place, level_of
+from records.writers.convert import Converted, Recipe, convert
+from records.writers.plan import CreateOptions
+from records.writers.split_files import SplitFiles
+
+
+def _set_name(folder: str) -> str:
+    """The folder's name, unless a reader would take part of it for a split or a shard."""
+    name = posixpath.basename(folder)
+    parsed = file_names.parse(f"{name}.tfrecords", split_suffix=False)
+    special = parsed.split or parsed.level or parsed.total or "." in name
+    return "data" if special or name.lower().endswith(("train", "training")) else name
+
+
+def _converted(source: Source, split: str, recipe: Recipe, skip: bool) -> Iterator[Converted]:
+    with Progress(f"Writing {split}", source.count(split)) as progress:
+        for image in ordered_map(functools.partial(convert, recipe), source.items(split)):
+            if image.fault and not skip:
+                raise plan.unreadable([image.fault])
+            if image.fault:
+                log.warning(f"Skipped {image.fault}.")
+            yield image
+            progress.advance()
+
+
+def _shuffled(images: Iterator[Converted], seed: int, folder: str) -> Iterator[Converted]:
+    """Through a file, so that memory holds only each image's place and label."""
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        waiting = []
+        for image in images:
+            sizes = [len(record) for record in image.records]
+            waiting.append((spool.tell(), sizes, image._replace(records=[])))
+            spool.writelines(image.records)
+        for number in np.random.RandomState(seed).permutation(len(waiting)):
+            offset, sizes, image = waiting[number]
+            spool.seek(offset)
+            yield image._replace(records=[spool.read(size) for size in sizes])
+
+
+def _own_validation(source: Source, options: CreateOptions) -> str | None:
+    """The source's split that becomes `validation`."""
+    others = sorted(set(source.counts) - {"train"}, key=lambda name: (name != "validation", name))
+    kept = others[0] if others and options.validation is None else None
+    for name in others:
+        if name != kept:
+            log.info(f"The source's {name} split is left out.")
+        elif name != "validation":
+            log.info(f"The source's {name} split becomes the validation split.")
+    return kept
+
+
+def _report_classes(space: LabelSpace, labels: list[int | None]) -> None:
+    counts = collections.Counter(labels)
+    filled = [label for label in range(space.num_classes) if counts[label]]
+    width = max((len(space.class_name(label)) for label in filled), default=0)
+    for label in filled:
+        log.info(f"  {space.class_name(label):<{width}}  {counts[label]}")
+    if len(filled) == 1:
+        log.warning(
+            f"There is a single class, {space.class_name(filled[0])}. If the class folders lie "
+            "inside it, the source is one folder level too high: give that folder instead."
+        )
+    if empty := [label for label in range(space.num_classes) if not counts[label]]:
+        log.warning(
+            f"{len(empty)} of {space.num_classes} classes have no training image, such as "
+            f"{space.class_name(empty[0])}. Class ids count from 0."
+        )
+
+
+def create(
+    source: Source, folder: str, options: CreateOptions, origin: str = "", quiet: bool = False
+) -> str:
+    """Leaves a whole set in `folder` and returns its summary, or leaves the folder as it was."""
+    folder = storage.absolute(folder)
+    if isinstance(source, RecordSource):
+        read_from = os.path.realpath(source.dataset.records.folder)
+        parent, last = os.path.split(read_from)
+        if os.path.realpath(folder) in (
+            read_from,
+            last.lower() in file_names.SPLIT_NAMES and parent,
+        ):
+            raise UserError(f"{folder} holds the source itself. Give another folder to write to.")
+    destination.check_free(folder, options.overwrite)
+    plan.check_options(source, options)
+    for note in source.notes:
+        log.info(note)
+    space = plan.label_space(source, options)
+    recipe = plan.recipe_for(source, options, space)
+    own_validation = _own_validation(source, options)
+    held_out = plan.held_out(source.count("train"), options.validation or 0, recipe.classes)
+    counts = {
+        "train": source.count("train") - len(held_out),
+        "validation": source.count(own_validation) if own_validation else len(held_out),
+    }
+    asked = {"train": options.shards, "validation": options.validation_shards}
+    shards = {split: plan.shard_count(recipe, counts[split], asked[split]) for split in counts}
+    level = level_of(recipe.size) if recipe.size else 0
+    with destination.new_set(folder) as staging, contextlib.ExitStack() as stack:
+        files = {}
+        for split, count in counts.items():
+            first = Place(_set_name(folder), split, level, 0, shards[split])
+            files[split] = SplitFiles(staging, WRITERS[options.format], first, count)
+            stack.enter_context(files[split])
+        images = _converted(source, "train", recipe, options.skip_unreadable)
+        if options.shuffle is not None:
+            images = _shuffled(images, options.shuffle, staging)
+        for number, image in enumerate(images):
+            if image.records:
+                files["validation" if number in held_out else "train"].add(image)
+        if not files["train"].labels:
+            raise UserError(f"No training image of {source.path} could be read.")
+        if own_validation:
+            for image in _converted(source, own_validation, recipe, options.skip_unreadable):
+                if image.records:
+                    files["validation"].add(image)
+        for split_files in files.values():
+            split_files.finish(space)
+        written = files["train"].counts | files["validation"].counts
+        write_sidecar(staging, Metadata(**dataclasses.asdict(space), counts=written, origin=origin))
+    if not quiet:
+        _report_classes(space, files["train"].labels)
+    written_counts = {split: len(files[split].labels) for split in files if files[split].labels}
+    shape = (*recipe.size, recipe.channels) if recipe.size else source.shape
+    return space.summary(options.format, written_counts, shape, recipe.channels)

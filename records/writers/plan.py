@@ -1,0 +1,135 @@
+"""What `create` is asked for, and the choices that follow from that and the source."""
+
+import collections
+import dataclasses
+import math
+
+import numpy as np
+
+from configs.console import log
+from configs.errors import UserError
+from configs.geometry import is_buildable
+from configs.size import Size
+from records.pictures import format_shape
+from records.sources.base import LabelSpace, Source
+from records.sources.sizes import measure
+from records.survey import typical_size
+from records.writers import WRITERS
+from records.writers.convert import Recipe
+
+MAX_SIDE = 4096
+MAX_SHARDS = 9999
+_SHARD_BYTES = 128 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class CreateOptions:
+    format: str = "progan"
+    resolution: Size | None = None
+    fit: str = "auto"  # crop, pad, stretch, or auto: pad for IDX files and crop otherwise.
+    enlarge: bool = False
+    channels: int | None = None
+    labels: bool = True
+    class_names: tuple[str, ...] = ()
+    validation: int | None = None  # Images to hold out. None keeps the source's own split.
+    shards: int | None = None
+    validation_shards: int | None = None
+    shuffle: int | None = None  # A seed.
+    skip_unreadable: bool = False
+    overwrite: bool = False
+
+
+def unreadable(faults: list[str]) -> UserError:
+    more = f"\n  and {len(faults) - 10} more" if len(faults) > 10 else ""
+    lines = "".join(f"\n  {fault}" for fault in faults[:10])
+    return UserError(
+        f"Unreadable images:{lines}{more}\nRepair or remove them, or leave them out with "
+        "`dataset_tool.py create --skip_unreadable`."
+    )
+
+
+def check_options(source: Source, options: CreateOptions) -> None:
+    if (
+        options.resolution
+        and not 4 <= min(options.resolution) <= max(options.resolution) <= MAX_SIDE
+    ):
+        raise UserError(f"--resolution is {options.resolution}; a side is 4 to {MAX_SIDE} px.")
+    if (options.validation or 0) >= source.count("train"):
+        raise UserError(
+            f"--validation is {options.validation}, but there are only {source.count('train')} "
+            "images. Leave some to train on."
+        )
+    if (options.shards or options.validation_shards) and not WRITERS[options.format].sharded:
+        raise UserError(f"The {options.format} format has no shards. Use --format=glow.")
+
+
+def label_space(source: Source, options: CreateOptions) -> LabelSpace:
+    space = source.labels if options.labels else LabelSpace()
+    if not options.class_names:
+        return space
+    if len(options.class_names) != space.num_classes:
+        raise UserError(
+            f"--class_names has {len(options.class_names)} names, but {source.path} has "
+            f"{space.num_classes} classes. Give one name for each, in order."
+        )
+    return dataclasses.replace(space, class_names=options.class_names)
+
+
+def _default_size(shapes: collections.Counter, fit: str) -> Size:
+    sizes = {Size(*shape[:2]) for shape in shapes}
+    size = next(iter(sizes))
+    tiny_square = size.height == size.width and size.height in (4, 8)
+    if len(sizes) == 1 and (is_buildable(size) or tiny_square):
+        return size
+    if fit == "pad":
+        return typical_size([(2 * max(shape[:2]) - 1,) * 2 for shape in shapes.elements()])
+    return typical_size(list(shapes.elements()))
+
+
+def _check_enlarging(shapes: collections.Counter, size: Size, enlarge: bool) -> None:
+    small = sum(n for (h, w, _), n in shapes.items() if h < size.height or w < size.width)
+    if small == shapes.total() and not enlarge:
+        largest = max(shapes, key=lambda shape: min(shape[:2]))
+        raise UserError(
+            f"The resolution {size} is above the data's: the largest image is "
+            f"{format_shape(largest[:2])}. Ask for less, or pass --fit=pad or --enlarge."
+        )
+    if small and not enlarge:
+        log.warning(f"{small} of {shapes.total()} images are below {size}, and are enlarged.")
+
+
+def recipe_for(source: Source, options: CreateOptions, space: LabelSpace) -> Recipe:
+    shapes, faults = measure(source)
+    if faults and not (options.skip_unreadable and shapes):
+        raise unreadable(faults)
+    fit = options.fit
+    if fit == "auto":
+        fit = "pad" if source.pads and not options.enlarge else "crop"
+    size = options.resolution
+    if not size and (WRITERS[options.format].raw_features or options.fit != "auto"):
+        size = _default_size(shapes, fit)
+        if any(shape[:2] != size for shape in shapes):
+            log.info(f"Fitting the images to {size} ({fit}). --resolution chooses another size.")
+    if size and fit != "pad":
+        _check_enlarging(shapes, size, options.enlarge)
+    channels = options.channels or max(shape[2] for shape in shapes)
+    classes, vectors = bool(space.num_classes), bool(space.vector_size)
+    return Recipe(options.format, size, channels, fit, options.enlarge, classes, vectors)
+
+
+def shard_count(recipe: Recipe, images: int, asked: int | None) -> int:
+    if not WRITERS[recipe.format].sharded or not recipe.size:
+        return 1
+    if asked and asked > min(images, MAX_SHARDS):
+        raise UserError(
+            f"{asked} shards were asked for {images} images. Use at most {min(images, MAX_SHARDS)}."
+        )
+    total_bytes = images * math.prod(recipe.size) * recipe.channels
+    return asked or min(math.ceil(total_bytes / _SHARD_BYTES), MAX_SHARDS)
+
+
+def held_out(count: int, validation: int, has_classes: bool) -> set[int]:
+    """The last images, as Glow takes them; with classes, which may be sorted, an even spread."""
+    if not has_classes or not validation:
+        return set(range(count - validation, count))
+    return set((np.arange(1, validation + 1) * count // validation - 1).tolist())
