@@ -8,7 +8,7 @@ import re
 import urllib.request
 from typing import Any
 
-from configs.errors import Interrupted, UserError
+from configs.errors import Failure, Interrupted, UserError
 
 _PRODUCT_NAME = pathlib.Path("/sys/class/dmi/id/product_name")
 _REPLY_SECONDS = 30
@@ -118,7 +118,7 @@ def call(version: str, method: str, **arguments: Any) -> dict[str, Any]:
         raise Interrupted(f"The TPU API cannot be reached ({error}). Try again later.") from None
 
 
-def explain(status: int, message: str, method: str) -> Exception:
+def explain(status: int, message: str, method: str) -> Failure:
     """The failure that an HTTP status of the API stands for."""
     said = f"The TPU API answered {method} with {status}: {message.rstrip('.')}."
     if status == 429:

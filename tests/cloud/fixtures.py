@@ -5,6 +5,7 @@ import pytest
 from configs import accelerators
 from tests.cloud.bucket import LoopbackStorage
 from tests.cloud.tpu_api import LoopbackTpuApi
+from tests.cloud.vm import StandInVm
 from training import tpu_api
 
 
@@ -61,3 +62,12 @@ def plug_in(tmp_path, monkeypatch):
                 (slot / name).write_text(value + "\n")
 
     return add
+
+
+@pytest.fixture
+def vm(tmp_path, monkeypatch):
+    machine = StandInVm(tmp_path / "vm")
+    for name, value in machine.environment.items():
+        monkeypatch.setenv(name, value)
+    yield machine
+    machine.power_off()

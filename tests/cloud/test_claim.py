@@ -10,6 +10,7 @@ import pytest
 from configs.console import log
 from configs.errors import Interrupted, UserError
 from records import storage
+from tests.cloud.vm import eventually
 from tests.support import ROOT
 from training import claim as claims
 from training import run_log
@@ -24,13 +25,6 @@ def run(request, tmp_path):
 @pytest.fixture
 def quick_lease(monkeypatch):
     monkeypatch.setattr(claims, "RENEW_SECONDS", 0.05)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def claim_from_elsewhere(run):

@@ -1,1 +1,1 @@
-from tests.cloud.fixtures import api, bucket, gcs, plug_in, storage_server  # noqa: F401
+from tests.cloud.fixtures import api, bucket, gcs, plug_in, storage_server, vm  # noqa: F401

@@ -1,0 +1,188 @@
+"""Finds what would stop a run in the cloud or on the hardware, before the TPU is touched."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+
+from configs import environment
+from configs.accelerators import STREAM_EXECUTOR_GENERATIONS, Accelerator, local_accelerator
+from configs.config import Config
+from configs.errors import Interrupted, UserError
+from launch.runtimes import default_runtime, parse_runtime
+from records import storage
+from training import tpu_address
+
+_MULTI_REGIONS = {"us": "us-", "eu": "europe-", "asia": "asia-"}
+_DUAL_REGIONS = {
+    "nam4": ("us-central1", "us-east1"),
+    "eur4": ("europe-north1", "europe-west4"),
+    "asia1": ("asia-northeast1", "asia-northeast2"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    message: str  # The cause and the fix.
+    is_warning: bool = False
+
+
+class _Findings:
+    def __init__(self) -> None:
+        self.lasting: list[Problem] = []
+        self.passing: list[Problem] = []
+
+    def add(self, message: str, is_warning: bool = False) -> None:
+        self.lasting.append(Problem(message, is_warning))
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """Notes a check's failure, so that the next check still runs."""
+        try:
+            yield
+        except UserError as error:
+            self.add(str(error))
+        except Interrupted as error:
+            self.passing.append(Problem(str(error)))
+
+
+def find_problems(config: Config, dataset_path: str, run_dir: str, engine: str) -> list[Problem]:
+    """Every problem, with its fix. `engine` is `estimator` or `strategy`.
+
+    Raises Interrupted if all that is wrong may pass (maintenance, an outage, a full disk), so
+    that a supervisor starts the run again and does not take it for a mistake.
+    """
+    found = _Findings()
+    with found.checking():
+        check_writable(run_dir)
+    if config.use_tpu:
+        zone = _check_tpu(found, config, dataset_path, run_dir, engine)
+        found.lasting += region_warnings([dataset_path, run_dir], zone)
+    if found.passing and all(problem.is_warning for problem in found.lasting):
+        raise Interrupted(" ".join(problem.message for problem in found.passing))
+    return found.passing + found.lasting
+
+
+def check_writable(run_dir: str) -> None:
+    """Does what a run does to its folder, and leaves nothing behind: not even the folder."""
+    if storage.is_remote(run_dir):
+        probe = storage.join(run_dir, f".partial-{uuid.uuid4().hex}")
+        storage.list_dir(probe)
+        storage.write_bytes(probe, b"probe")
+        try:
+            storage.read_bytes(probe)
+        finally:
+            storage.remove(probe)
+        return
+    folder = storage.absolute(run_dir)
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    try:
+        with storage.explained(run_dir, "write"), tempfile.TemporaryFile(dir=folder) as file:
+            file.write(b"probe")
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {run_dir}: {error.strerror}. Use another --model_dir."
+        ) from None
+
+
+def region_warnings(paths: list[str], zone: str) -> list[Problem]:
+    """Says nothing of a bucket whose place this account may not ask for."""
+    region = zone.rpartition("-")[0]
+    buckets = sorted({"/".join(path.split("/")[:3]) for path in paths if storage.is_remote(path)})
+    warnings = []
+    for bucket in buckets if region else []:
+        from records import gcs, gcs_requests
+
+        with contextlib.suppress(UserError, Interrupted), gcs_requests.giving_up_after(5):
+            places = gcs.regions(bucket) or [region]
+            if any(region in _DUAL_REGIONS.get(place, (place,)) for place in places):
+                continue
+            cost = "Reads are slower, and each epoch and checkpoint pays for network transfer."
+            if region.startswith(_MULTI_REGIONS.get(places[0], "?")):
+                cost = "A multi-region bucket may serve from afar, and charges for the transfer."
+            message = (
+                f"{bucket} is in {' and '.join(places)}, and the TPU is in {region}. {cost} Use a "
+                f"bucket made with `gcloud storage buckets create gs://NAME --location={region}`."
+            )
+            warnings.append(Problem(message, is_warning=True))
+    return warnings
+
+
+def _check_tpu(
+    found: _Findings, config: Config, dataset_path: str, run_dir: str, engine: str
+) -> str:
+    """Returns the TPU's zone, if that is known."""
+    zone, accelerator = config.tpu_zone, None
+    if config.tpu == "local":
+        accelerator = local_accelerator()
+        with found.checking():
+            tpu_address.check_local_chips()
+        with found.checking():
+            environment.check_libtpu()
+    else:
+        for flag, path in (("data_dir", dataset_path), ("model_dir", run_dir)):
+            if not storage.is_remote(path):
+                found.add(
+                    f"A remote TPU opens files itself, and cannot see {path} on this machine. "
+                    f"Give --{flag}=gs://BUCKET/FOLDER (`gcloud storage cp -r` copies a folder)."
+                )
+    if tpu_address.is_address(config.tpu):
+        with found.checking():
+            tpu_address.check_listening(config.tpu)
+    elif config.tpu != "local":
+        with found.checking():
+            node = tpu_address.describe_tpu(config.tpu, zone, config.gcp_project)
+            zone = node.zone
+            with contextlib.suppress(UserError):  # A type newer than our table may still work.
+                accelerator = Accelerator.parse(node.accelerator_type)
+            found.lasting += _runtime_problems(node, accelerator, engine)
+            node.check_usable()
+    if accelerator:
+        with found.checking():
+            config.pass_batch(accelerator.replicas)
+        with found.checking():
+            check_engine(engine, accelerator)
+    return zone
+
+
+def check_engine(engine: str, accelerator: Accelerator) -> None:
+    if engine == "estimator" and accelerator.generation not in STREAM_EXECUTOR_GENERATIONS:
+        raise UserError(
+            f"TPUEstimator drives TPU v2 to v4, and this is a {accelerator.name}. "
+            "Use --engine=strategy."
+        )
+
+
+def _runtime_problems(
+    node: tpu_address.Node, accelerator: Accelerator | None, engine: str
+) -> list[Problem]:
+    runs = f"The TPU {node.name} runs {node.runtime}"
+    runtime = parse_runtime(node.runtime)
+    if not runtime:
+        example = f", such as {default_runtime(accelerator)}" if accelerator else ""
+        has_none = bool(re.search(r"base|ubuntu|alpha|-pt-", node.runtime))
+        verdict = "has no TensorFlow" if has_none else "may have no TensorFlow"
+        message = f"{runs}, which {verdict}. Create it with a tpu-vm-tf runtime{example}."
+        return [Problem(message, is_warning=not has_none)]
+    messages = []
+    if not runtime.is_pod:
+        messages.append(
+            f"{runs}, which serves no other machine. Run this command on the TPU VM itself with "
+            "--tpu=local, or create a pod with a -pod runtime."
+        )
+    ours = environment.installed_version("tensorflow-tpu", "tensorflow", "tensorflow-cpu")
+    if runtime.is_pod and ours and ours.split(".")[:2] != runtime.tensorflow.split(".")[:2]:
+        messages.append(
+            f"{runs}, and this machine has TensorFlow {ours}. They must match: run this command "
+            f"on the TPU's worker 0, or install tensorflow=={runtime.tensorflow} here."
+        )
+    if runtime.is_pjrt and engine == "estimator":
+        messages.append(
+            f"{runs}, and TPUEstimator needs an -se runtime. Use --engine=strategy, or "
+            "tpu-vm-tf-2.15.1-pod-se."
+        )
+    return [Problem(message) for message in messages]
