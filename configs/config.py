@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,6 +43,11 @@ class CommandOptions:
     )
     preflight: bool = option(True, "Check the hardware and the cloud first.", Scope.CALL)
     accelerator: str = option("", "For --mode=plan: v3-8, v5e-16, ...", Scope.CALL)
+
+    @property
+    def tpu_name(self) -> str:
+        """The TPU to use, or "" for none."""
+        return (self.tpu or os.environ.get("TPU_NAME") or "local") if self.use_tpu else ""
 
     def check(self) -> None:
         if not self.model_dir:

@@ -1,8 +1,11 @@
 """Messages and progress: a bar on a terminal, plain lines anywhere else."""
 
+import contextlib
 import logging
+import logging.handlers
 import sys
 import time
+from collections.abc import Iterator
 from types import TracebackType
 
 from tqdm import tqdm
@@ -29,6 +32,18 @@ def show_messages() -> None:
     log.propagate = False
     if not any(isinstance(handler, _Screen) for handler in log.handlers):
         log.addHandler(_Screen())
+
+
+@contextlib.contextmanager
+def remembered_messages() -> Iterator[list[logging.LogRecord]]:
+    """Collects the block's messages, for a log file that cannot be opened yet."""
+    memory = logging.handlers.BufferingHandler(sys.maxsize)
+    records = memory.buffer
+    log.addHandler(memory)
+    try:
+        yield records
+    finally:
+        log.removeHandler(memory)
 
 
 def format_duration(seconds: float) -> str:
@@ -74,6 +89,9 @@ class Progress:
         line = f"{self._title}: {self._done}/{self._total} {self._unit}, ETA {left}"
         log.info(f"{line}  {note}".rstrip(), extra={"file_only": not self._bar.disable})
 
+    def close(self) -> None:
+        self._bar.close()
+
     def __enter__(self) -> "Progress":
         return self
 
@@ -83,4 +101,4 @@ class Progress:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._bar.close()
+        self.close()

@@ -21,6 +21,7 @@ def new_config(
     preset: Mapping[str, Any] | None,
     data: DataDescription,
     hardware: Hardware,
+    inherited: Mapping[str, Any] | None = None,
 ) -> tuple[Config, dict[str, str]]:
     """The Config of a new run, and a reason for each choice made. No preset means `auto`."""
     choices = Choices({**(preset or {}), **given})
@@ -28,10 +29,13 @@ def new_config(
         choices.settings.pop("train_kimg", None)
     _choose_resolution(choices, data)
     _choose_labels(choices, data)
+    choices.choose("as in the run that --init_from names", **(inherited or {}))
     if preset is None:
         choose_recipe(choices, data, hardware)
-    elif "attention_resolution" not in given:
+    if "attention_resolution" not in given:
         _drop_attention_that_cannot_fit(choices)
+    if hardware.kind == "cpu":
+        choices.choose("a CPU's steps are slow", iterations_per_loop=10, save_summary_steps=10)
     check_config(choices.config)
     return choices.config, choices.reasons
 
@@ -108,5 +112,5 @@ def _drop_attention_that_cannot_fit(choices: Choices) -> None:
     config = choices.config
     if config.attention_resolution not in (0, *geometry_of(config.resolution).attention_sides):
         del choices.settings["attention_resolution"]
-        reason = f"the preset's {config.attention_resolution} does not suit {config.resolution} px"
+        reason = f"attention at {config.attention_resolution} does not suit {config.resolution} px"
         choices.choose(reason, attention_resolution=0)

@@ -1,0 +1,70 @@
+"""Differentiable augmentation (DiffAugment), with static shapes.
+
+Images are float32 [B, H, W, C]. Each function takes its randomness as `draws`, uniform in
+[0, 1) and [B, DRAWS], so that the caller decides where randomness comes from.
+"""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+DRAWS = 12
+
+
+def augment(
+    x: tf.Tensor, policy: Sequence[str], draws: tf.Tensor, probability: tf.Tensor | float = 1.0
+) -> tf.Tensor:
+    """Applies each operation of `policy` to each image with the given probability."""
+    amounts = tf.unstack(draws[:, :7], axis=1)
+    fires = tf.unstack(tf.cast(draws[:, 7:] < probability, tf.float32), axis=1)
+    if "color" in policy:
+        x = x + _per_image(fires[0] * (amounts[0] - 0.5))
+        x = _stretch(x, [3], fires[1] * (2 * amounts[1] - 1))
+        x = _stretch(x, [1, 2, 3], fires[2] * (amounts[2] - 0.5))
+    if "translation" in policy:
+        x = _translate(x, amounts[3], amounts[4], fires[3])
+    if "cutout" in policy:
+        rows, columns = _band(x.shape[1], amounts[5]), _band(x.shape[2], amounts[6])
+        x = x * (1 - _per_image(fires[4]) * rows[:, :, None, None] * columns[:, None, :, None])
+    return x
+
+
+def flip_and_shift(x: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    """The other view of an image, for consistency regularisation."""
+    flipped = tf.where(_per_image(draws[:, 0] < 0.5), tf.reverse(x, [2]), x)
+    return _translate(flipped, draws[:, 3], draws[:, 4], 1.0)
+
+
+def _per_image(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, [-1, 1, 1, 1])
+
+
+def _stretch(x: tf.Tensor, axes: list[int], extra: tf.Tensor) -> tf.Tensor:
+    """Scales the distance from the mean over `axes` by 1 + extra."""
+    return x + (x - tf.reduce_mean(x, axes, keepdims=True)) * _per_image(extra)
+
+
+def _translate(
+    x: tf.Tensor, down: tf.Tensor, across: tf.Tensor, fires: tf.Tensor | float
+) -> tf.Tensor:
+    """As products with shifted identities: a TPU is slow at a gather and at its gradient."""
+    batch, height, width, channels = x.shape
+    rows = _shifter(height, down, fires) @ tf.reshape(x, [batch, height, width * channels])
+    by_column = tf.transpose(tf.reshape(rows, x.shape), [0, 2, 1, 3])
+    columns = _shifter(width, across, fires) @ tf.reshape(by_column, [batch, width, -1])
+    return tf.transpose(tf.reshape(columns, by_column.shape), [0, 2, 1, 3])
+
+
+def _shifter(size: int, draw: tf.Tensor, fires: tf.Tensor | float) -> tf.Tensor:
+    """[B, size, size]: moves each image by a whole number within an eighth of `size`."""
+    reach = int(size / 8 + 0.5)
+    shift = tf.cast(fires * (tf.floor(draw * (2 * reach + 1)) - reach), tf.int32)
+    return tf.one_hot(tf.range(size) - shift[:, None], size)
+
+
+def _band(size: int, draw: tf.Tensor) -> tf.Tensor:
+    """[B, size]: ones on a run half as long, centred anywhere and clipped at the border."""
+    length = size // 2
+    start = tf.floor(draw * (size + 1 - length % 2))[:, None] - length // 2
+    positions = tf.range(size, dtype=tf.float32)
+    return tf.cast((positions >= start) & (positions < start + length), tf.float32)

@@ -1,0 +1,48 @@
+"""Chooses, for each back end, how the same mathematics is computed."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from configs.config import Config
+from configs.hardware import Hardware
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """The defaults are the textbook form, which every other is tested against."""
+
+    dtype: tf.DType = tf.float32  # Of activations, and of the operands of convolutions.
+    fold_resampling: bool = False  # A 3x3 and its resampling as one strided 4x4.
+    small_shortcuts: bool = False  # A shortcut's 1x1 runs on the smaller side of its resampling.
+    fold_norm: bool = False  # Batch norm and its gain as one scale and shift.
+    skip_idle_biases: bool = False  # Leave out the biases that batch norm subtracts again.
+    joint_pass: bool = False  # One pass of D over reals and fakes.
+    stacked: bool = False  # Weights of one shape share a variable, and so their small ops.
+    rematerialize: bool = False
+
+    def for_inference(self) -> "Form":
+        """In float32, so that a checkpoint gives the same images wherever it was trained."""
+        return dataclasses.replace(self, dtype=tf.float32, rematerialize=False)
+
+    def twice_differentiable(self) -> "Form":
+        """This form without the parts whose hand-written gradients have no gradient."""
+        return dataclasses.replace(self, rematerialize=False)
+
+
+TEXTBOOK = Form()
+TUNED = Form(
+    fold_resampling=True,
+    small_shortcuts=True,
+    fold_norm=True,
+    skip_idle_biases=True,
+    joint_pass=True,
+    stacked=True,
+)
+
+
+def choose_form(config: Config, hardware: Hardware) -> Form:
+    form = TEXTBOOK if config.form == "textbook" or hardware.kind == "tpu" else TUNED
+    half = hardware.has_bfloat16 if config.precision == "auto" else config.precision == "bfloat16"
+    dtype = tf.bfloat16 if half else tf.float32
+    return dataclasses.replace(form, dtype=dtype, rematerialize=config.rematerialize)

@@ -1,0 +1,87 @@
+"""The generator, of BigGAN or BigGAN-deep."""
+
+import functools
+import itertools
+
+import tensorflow as tf
+
+from configs.config import Config
+from configs.geometry import geometry_of
+from model.blocks import GeneratorBlock
+from model.deep_blocks import DeepGeneratorBlock
+from model.forward import Forward
+from model.layers import Attention, Conv, Linear
+from model.norm import BatchNorm, ConditionalBatchNorm
+from model.weights import Layer, Weight
+
+_CHUNK, _UNSPLIT_Z = 20, 128
+
+
+class Generator(Layer):
+    """Shapes: z [B, z_size], labels [B, K] -> float32 images [B, H, W, C] in [-1, 1]."""
+
+    def __init__(self, config: Config, channels: int, label_size: int):
+        super().__init__()
+        geometry = geometry_of(config.resolution)
+        widths = [config.ch * width for width in geometry.g_widths]
+        self.deep = config.architecture == "biggan_deep"
+        per_class = config.conditioning == "per_class"
+        if per_class:
+            self.z_size, seed_inputs, condition_size = _UNSPLIT_Z, _UNSPLIT_Z, label_size
+        elif self.deep:
+            self.z_size = _UNSPLIT_Z
+            seed_inputs = condition_size = _UNSPLIT_Z + config.embedding_size
+        else:
+            self.z_size, seed_inputs = _CHUNK * len(widths), _CHUNK
+            condition_size = config.embedding_size + _CHUNK
+        table = Weight("generator/embedding", (label_size, config.embedding_size), "embedding")
+        self.embedding = None if per_class else table
+        self.seed_shape = [*geometry.seed, widths[0]]
+        self.seed = Linear("generator/seed", seed_inputs, self.seed_size)
+
+        norm = functools.partial(
+            ConditionalBatchNorm, condition_size=condition_size, per_class=per_class
+        )
+        self.stages: list[list[Layer]] = []
+        self.attention, self.attention_stage = None, None
+        for index, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+            path, side = f"generator/block{index}", min(geometry.seed) << index + 1
+            early = side <= config.attention_resolution
+            if self.deep:
+                first = DeepGeneratorBlock(f"{path}a", inputs, inputs, norm, False, early)
+                second = DeepGeneratorBlock(f"{path}b", inputs, outputs, norm, True, early)
+                self.stages.append([first, second])
+            else:
+                self.stages.append([GeneratorBlock(path, inputs, outputs, norm, early)])
+            if side == config.attention_resolution:
+                self.attention = Attention("generator/attention", outputs)
+                self.attention_stage = index
+        self.norm = BatchNorm("generator/norm", widths[-1])
+        self.to_image = Conv("generator/to_image", 3, widths[-1], channels)
+
+    @property
+    def seed_size(self) -> int:
+        height, width, channels = self.seed_shape
+        return height * width * channels
+
+    def __call__(self, forward: Forward, z: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        start, *conditions = self._conditions(forward, z, labels)
+        x = forward.cast(tf.reshape(self.seed(forward, start), [-1, *self.seed_shape]))
+        for index, (blocks, condition) in enumerate(zip(self.stages, conditions, strict=True)):
+            for block in blocks:
+                x = forward.run_block(block, x, condition)
+            if self.attention is not None and index == self.attention_stage:
+                x = forward.run_block(self.attention, x)
+        x = self.to_image(forward, tf.nn.relu(self.norm(forward, x)))
+        return tf.tanh(tf.cast(x, tf.float32))
+
+    def _conditions(self, forward: Forward, z: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
+        """The seed's input, then each stage's condition."""
+        count = len(self.stages)
+        if self.embedding is None:
+            return [z, *[labels] * count]
+        embedded = labels @ forward[self.embedding]
+        if self.deep:
+            return [tf.concat([z, embedded], 1)] * (count + 1)
+        first, *chunks = tf.split(z, count + 1, 1)
+        return [first, *(tf.concat([embedded, chunk], 1) for chunk in chunks)]
