@@ -1,0 +1,122 @@
+"""Measures a checkpoint for the signs of collapse, and judges the measurements."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from configs.errors import UserError
+from configs.hardware import Hardware
+from evaluation.sampler import Sampler
+from input import read_spread
+from model.form import choose_form
+from model.forward import Forward
+from model.gan import build_gan, from_pixels
+from model.spectral import settled_values, top_singular_values
+from records.dataset import Dataset
+from training.collapse import Alarm
+from training.run import Run
+from training.state import Arrays
+
+VARIETY = "health/variety"
+_SEED = 2**31 + 2  # Beyond any --seed.
+_LEAST_VARIETY = 0.1
+_SPECTRUM_LEAP, _SPECTRUM_MEMORY = 2.5, 5
+_METRIC_LEAP, _SCORES_BEFORE_A_LEAP = 2.5, 2
+
+Series = Mapping[str, Mapping[int, float]]
+
+
+class Examiner:
+    """Holds the few reals that every checkpoint is measured against."""
+
+    def __init__(self, run: Run, dataset: Dataset):
+        self._gan = build_gan(run.config, run.data)
+        self._form = choose_form(run.config, Hardware()).for_inference()
+        count = int(np.clip(2**20 // np.prod(run.config.resolution), 16, 256))
+        self._reals = {"train": read_spread(dataset, run.input_options, count)}
+        for split in [name for name in run.data.splits if name != "train"][:1]:
+            try:
+                self._reals["held_out"] = read_spread(dataset, run.input_options, count, split)
+            except UserError:  # Such as a test split without labels.
+                continue
+        self._logits = tf.function(self._discriminate, autograph=False)
+
+    def measure(self, arrays: Arrays, sampler: Sampler) -> dict[str, float]:
+        """`sampler` must hold the same checkpoint."""
+        measured = {VARIETY: self._variety(sampler)}
+        for weight in (*self._gan.generator.weights, *self._gan.discriminator.weights):
+            if weight.spectral:
+                for rank, value in enumerate(top_singular_values(arrays[weight.name])):
+                    measured[f"sigma{rank}/{weight.name}"] = float(value)
+        if len(self._reals) > 1:
+            measured |= self._accuracies(arrays)
+        return measured
+
+    def _variety(self, sampler: Sampler) -> float:
+        """How far apart two samples of one label are, as a share of how far apart two reals are."""
+        images, labels = (rows[: sampler.batch_size] for rows in self._reals["train"])
+        z = sampler.latents(2 * len(labels), _SEED)
+        first, second = np.split(sampler.generate(z, np.tile(labels, (2, 1))), 2)
+        between_reals = _distance(images, np.roll(images, 1, 0))
+        return _distance(first, second) / between_reals if between_reals else 1.0
+
+    def _accuracies(self, arrays: Arrays) -> dict[str, float]:
+        weights = self._gan.discriminator.weights
+        values = settled_values(
+            {weight.name: arrays[weight.name] for weight in weights},
+            {weight.name for weight in weights if weight.spectral},
+        )
+        with tf.device("CPU:0"):
+            return {
+                f"health/d_accuracy_{name}": float(np.mean(self._logits(values, *reals) > 0))
+                for name, reals in self._reals.items()
+            }
+
+    def _discriminate(self, values: Any, pixels: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return self._gan.discriminator(Forward(values, self._form), from_pixels(pixels), labels)
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.abs(first.astype(np.float32) - second).mean())
+
+
+def diagnose(step: int, history: Series) -> Alarm | None:
+    """Judges `step` by its measurements and by those of the checkpoints before it."""
+    variety = history[VARIETY][step]
+    if variety < _LEAST_VARIETY:
+        return Alarm(step, f"the samples' variety fell to {variety:.1%} of the reals'")
+    for tag, points in history.items():
+        if not tag.startswith("sigma0/"):
+            continue
+        for earlier in [known for known in points if 0 < known < step][-_SPECTRUM_MEMORY:]:
+            # A healthy spectrum grows no faster than the step count does.
+            if points[step] > _SPECTRUM_LEAP * points[earlier] * step / earlier:
+                return Alarm(
+                    step,
+                    f"the top singular value of {tag.removeprefix('sigma0/')} exploded from "
+                    f"{points[earlier]:.3g} (step {earlier}) to {points[step]:.3g}",
+                )
+    return None
+
+
+def diagnose_score(
+    step: int, rows: Sequence[Mapping[str, Any]], key: str, lower_is_better: bool
+) -> Alarm | None:
+    """Judges the score of `step` by the earlier rows of metrics.jsonl."""
+    scores = {row["snapshot"]: row[key] for row in rows if key in row}
+    earlier = {at: score for at, score in scores.items() if isinstance(at, int) and at < step}
+    if step not in scores or len(earlier) < _SCORES_BEFORE_A_LEAP:
+        return None
+    best_step = (min if lower_is_better else max)(earlier, key=earlier.__getitem__)
+    best, score = earlier[best_step], scores[step]
+    if lower_is_better:
+        # Near the noise floor, a ratio means nothing.
+        leaps = score > _METRIC_LEAP * max(abs(best), abs(scores.get("reals2", 0)))
+    else:
+        leaps = score < best / _METRIC_LEAP
+    if not leaps:
+        return None
+    reason = f"{key} leapt from {best:.4g} (step {best_step}) to {score:.4g}"
+    return Alarm(step, reason, last_good=best_step)

@@ -1,0 +1,59 @@
+"""`--mode=check`: preflight, then a step, a checkpoint, a grid and a score in a scratch folder."""
+
+import contextlib
+import dataclasses
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from configs.console import log
+from configs.errors import UserError
+from launch.readiness import check_readiness
+from launch.recipe import Recipe
+from launch.training_job import train_ready
+from records import storage
+from training.claim import claim
+
+_EVAL_IMAGES = 64
+
+
+def check_command(given: Mapping[str, Any]) -> None:
+    recipe = Recipe(given)
+    with _scratch_folder(recipe) as scratch:
+        ready = check_readiness(recipe, scratch)
+        log.info("Preflight found no problem. Trying one step in a scratch folder.")
+        config = dataclasses.replace(
+            ready.run.config,
+            train_steps=1,
+            train_kimg=0.0,
+            standing_passes=1,
+            eval_images=min(ready.run.config.eval_images, _EVAL_IMAGES),
+            distributions=False,
+            on_collapse="warn",
+            # A run that has begun no longer needs its source.
+            init_from="" if recipe.existing else ready.run.config.init_from,
+        )
+        trial = dataclasses.replace(ready.run, path=scratch, config=config)
+        with claim(scratch) as held:
+            train_ready(recipe, dataclasses.replace(ready, run=trial), held, None)
+        from evaluation.scoring.scores import read_scores
+
+        if config.metrics and not any(row["snapshot"] == 1 for row in read_scores(scratch)):
+            raise UserError("The step could not be scored, as the warning above explains.")
+    log.info(f"All is ready to train. Nothing in {recipe.path} has changed.")
+
+
+@contextlib.contextmanager
+def _scratch_folder(recipe: Recipe) -> Iterator[str]:
+    """In the run's bucket if a TPU's workers have to reach it."""
+    if not (storage.is_remote(recipe.path) and recipe.draft.use_tpu):
+        with tempfile.TemporaryDirectory(prefix="biggan-check-") as folder:
+            yield folder
+        return
+    folder = storage.join(recipe.path, f".check-{uuid.uuid4().hex}")
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(UserError):  # Preflight has named what is wrong with the bucket.
+            storage.remove_tree(folder)

@@ -1,0 +1,67 @@
+"""What an engine is given, and what it must do with it."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from configs.hardware import Hardware
+from input import input_fn
+from records.dataset import Dataset
+from training.run import Run
+from training.state import GLOBAL_STEP, IMAGES_SEEN, Arrays
+from training.step import TrainStep
+
+
+@dataclasses.dataclass(frozen=True)
+class Stint:
+    """Training from one checkpoint, to the run's end or until the monitor stops it."""
+
+    run: Run
+    dataset: Dataset
+    step: TrainStep
+    start: Arrays
+
+    @property
+    def first_step(self) -> int:
+        return int(self.start[GLOBAL_STEP])
+
+    def batches(self, batch_size: int, host: int, num_hosts: int) -> tf.data.Dataset:
+        """One host's input from where the checkpoint stood, in batches for one replica."""
+        consumed = int(self.start[IMAGES_SEEN]) // num_hosts
+        options = self.run.input_options
+        return input_fn(
+            self.dataset, options, batch_size, host=host, num_hosts=num_hosts, start=consumed
+        )
+
+    def is_summarized(self, step: int | tf.Tensor) -> bool | tf.Tensor:
+        config = self.run.config
+        # No `==`, which compares identities in an Estimator's graph.
+        return (step % config.save_summary_steps < 1) | (step >= config.train_steps) | (step <= 1)
+
+
+class Monitor(Protocol):
+    def after_loop(
+        self, step: int, statistics: np.ndarray, read_state: Callable[[], Arrays]
+    ) -> bool:
+        """Called with the steps done and the last one's statistics. False stops the stint."""
+
+    def summarize(self, step: int, statistics: np.ndarray) -> None:
+        """Writes a step's statistics, for an engine that has no host call."""
+
+
+class Engine(abc.ABC):
+    name: str
+    hardware: Hardware
+    strategy: tf.distribute.Strategy | None = None
+    is_chief = True
+
+    @abc.abstractmethod
+    def train(self, stint: Stint, monitor: Monitor) -> None: ...
+
+    def agree(self, values: Sequence[int]) -> list[int]:
+        """The largest of each value over the training processes, which all must call this."""
+        return list(values)

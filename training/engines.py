@@ -1,0 +1,105 @@
+"""Finds the hardware, and chooses and starts the engine that suits it."""
+
+import dataclasses
+import importlib.util
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from configs.accelerators import STREAM_EXECUTOR_GENERATIONS
+from configs.config import Config
+from configs.errors import UserError
+from configs.hardware import Hardware, cpu_has_bfloat16
+from training.engine import Engine
+from training.strategy_engine import StrategyEngine
+from training.tpu_address import find_accelerator, resolve_tpu
+from training.workers import worker_count
+
+_USUAL_TPU_REPLICAS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class EngineChoice:
+    name: str
+    reason: str
+    hardware: Hardware  # As far as it is known before a TPU is touched.
+
+
+def choose_engine(config: Config) -> EngineChoice:
+    hardware = _expected_hardware(config)
+    obstacle = _estimator_obstacle(hardware)
+    if config.engine == "estimator" and obstacle:
+        raise UserError(f"--engine=estimator cannot run: {obstacle}. Use --engine=strategy.")
+    if config.engine != "auto":
+        return EngineChoice(config.engine, "as asked", hardware)
+    if obstacle:
+        return EngineChoice("strategy", obstacle, hardware)
+    return EngineChoice("estimator", f"TensorFlow {tf.__version__} has TPUEstimator", hardware)
+
+
+def start_engine(config: Config, choice: EngineChoice) -> Engine:
+    """Connects to the TPU or the other workers. The engine's `hardware` is what it found."""
+    resolver = None
+    if config.use_tpu:
+        resolver = resolve_tpu(config.tpu_name, config.tpu_zone, config.gcp_project)
+    if choice.name == "estimator":
+        from training.estimator_engine import EstimatorEngine
+
+        cores = resolver.get_tpu_system_metadata().num_cores if resolver else 1
+        return EstimatorEngine(dataclasses.replace(choice.hardware, replicas=cores), resolver)
+    strategy = _tpu_strategy(resolver) if resolver else _local_strategy(choice.hardware)
+    hardware = dataclasses.replace(choice.hardware, replicas=strategy.num_replicas_in_sync)
+    is_chief = worker_count() == 1 or config.use_tpu or strategy.extended.should_checkpoint
+    return StrategyEngine(hardware, strategy, is_chief)
+
+
+def inference_strategy(config: Config) -> tf.distribute.Strategy | None:
+    """The TPU, for sampling and scoring, if the command was given one."""
+    if not config.use_tpu:
+        return None
+    return _tpu_strategy(resolve_tpu(config.tpu_name, config.tpu_zone, config.gcp_project))
+
+
+def _expected_hardware(config: Config) -> Hardware:
+    if config.use_tpu:
+        found = find_accelerator(config.tpu_name, config.tpu_zone, config.gcp_project)
+        if found is None:
+            return Hardware("tpu", _USUAL_TPU_REPLICAS, has_bfloat16=True)
+        return Hardware("tpu", found.replicas, found.generation, has_bfloat16=True)
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus and config.engine != "estimator":
+        details = tf.config.experimental.get_device_details(gpus[0])
+        is_ampere = details.get("compute_capability", (0, 0)) >= (8, 0)
+        return Hardware("gpu", len(gpus) * worker_count(), has_bfloat16=is_ampere)
+    return Hardware("cpu", worker_count(), has_bfloat16=cpu_has_bfloat16())
+
+
+def _estimator_obstacle(hardware: Hardware) -> str:
+    if not (
+        hasattr(tf.compat.v1, "estimator") and importlib.util.find_spec("tensorflow_estimator")
+    ):
+        return f"TPUEstimator ended with TensorFlow 2.15, and this is {tf.__version__}"
+    if hardware.kind == "tpu":
+        if hardware.generation and hardware.generation not in STREAM_EXECUTOR_GENERATIONS:
+            return f"TPUEstimator ends with TPU v4, and this is a {hardware.generation}"
+        if os.environ.get("NEXT_PLUGGABLE_DEVICE_USE_C_API") == "true":
+            return "TPUEstimator does not run on the PJRT runtime"
+        return ""
+    if worker_count() > 1:
+        return "TF_CONFIG names several workers"
+    return "this machine has a GPU" if hardware.kind == "gpu" else ""
+
+
+def _tpu_strategy(resolver: Any) -> tf.distribute.Strategy:
+    tf.config.experimental_connect_to_cluster(resolver)
+    tf.tpu.experimental.initialize_tpu_system(resolver)
+    return tf.distribute.TPUStrategy(resolver)
+
+
+def _local_strategy(hardware: Hardware) -> tf.distribute.Strategy:
+    if worker_count() > 1:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if hardware.replicas > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()

@@ -1,0 +1,162 @@
+"""Drives the step with TPUEstimator, on a TPU or on the CPU alike. Needs TensorFlow 2.15."""
+
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+from configs.errors import Interrupted
+from configs.hardware import Hardware
+from model.replicas import Replicas
+from training.engine import Engine, Monitor, Stint
+from training.state import Arrays, zeros_variable
+
+v1 = tf.compat.v1
+_FLUSH_MILLISECONDS = 60_000
+
+
+class TpuReplicas(Replicas):
+    def __init__(self, count: int):
+        self.count = count
+
+    def index(self) -> tf.Tensor:
+        return tf.cast(xla.replica_id(), tf.int32)
+
+    def sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        groups = [list(range(self.count))]
+        return [v1.tpu.cross_replica_sum(tensor, groups) for tensor in tensors]
+
+
+class EstimatorEngine(Engine):
+    name = "estimator"
+
+    def __init__(self, hardware: Hardware, resolver: Any = None):
+        self.hardware, self._resolver = hardware, resolver
+
+    def train(self, stint: Stint, monitor: Monitor) -> None:
+        config, tpu = stint.run.config, v1.estimator.tpu
+        model = _Model(stint, self.hardware)
+        # Both engines share our checkpoints, so the Estimator keeps none and gets an empty folder.
+        with tempfile.TemporaryDirectory() as scratch:
+            run_config = tpu.RunConfig(
+                cluster=self._resolver,
+                model_dir=scratch,
+                save_checkpoints_secs=None,
+                save_summary_steps=None,
+                log_step_count_steps=None,
+                session_config=_session_config(self.hardware),
+                tpu_config=tpu.TPUConfig(
+                    iterations_per_loop=config.iterations_per_loop,
+                    per_host_input_for_training=tpu.InputPipelineConfig.PER_HOST_V2,
+                ),
+            )
+            estimator = tpu.TPUEstimator(
+                model.model_fn,
+                config=run_config,
+                use_tpu=self.hardware.kind == "tpu",
+                train_batch_size=config.reals_per_step,
+                eval_on_tpu=False,
+                export_to_tpu=False,
+            )
+            estimator.train(model.input_fn, [_Hook(model, monitor)], max_steps=config.train_steps)
+
+
+def _session_config(hardware: Hardware) -> Any:
+    config = v1.ConfigProto(allow_soft_placement=True)
+    if hardware.kind == "cpu":
+        config.device_count["GPU"] = 0
+    return config
+
+
+class _Model:
+    """The functions that TPUEstimator calls, and the variables that they make."""
+
+    def __init__(self, stint: Stint, hardware: Hardware):
+        self.stint, self._on_tpu = stint, hardware.kind == "tpu"
+        self._replicas = TpuReplicas(hardware.replicas) if self._on_tpu else Replicas()
+        self._restored = False
+
+    def input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
+        host, hosts = 0, 1
+        if self._on_tpu:
+            _, host, hosts, _ = params["context"].current_input_fn_deployment()
+        return self.stint.batches(params["batch_size"], host, hosts)
+
+    def model_fn(self, features: tf.Tensor, labels: tf.Tensor, mode: str, params: Any) -> Any:
+        step = self.stint.step
+        self.global_step = v1.train.get_or_create_global_step()
+        self.variables = step.layout.create_variables()
+        self.statistics = zeros_variable("statistics", (len(step.statistics),))
+        done = tf.identity(self.global_step)
+        statistics = step.apply(self.variables, done, features, labels, self._replicas)
+        with tf.control_dependencies([statistics]):
+            train_op = tf.group(
+                self.statistics.assign(statistics), self.global_step.assign(done + 1)
+            )
+        return v1.estimator.tpu.TPUEstimatorSpec(
+            mode,
+            loss=statistics[0],
+            train_op=train_op,
+            host_call=(self._host_call, [tf.reshape(done + 1, [1]), statistics[None]]),
+            scaffold_fn=lambda: v1.train.Scaffold(init_fn=self._restore),
+        )
+
+    def _host_call(self, steps: tf.Tensor, statistics: tf.Tensor) -> list[tf.Tensor]:
+        """Shapes: steps [replicas], statistics [replicas, S]. Every replica sends the same."""
+        writer = tf.summary.create_file_writer(
+            self.stint.run.path, max_queue=10_000, flush_millis=_FLUSH_MILLISECONDS
+        )
+        self.flush_summaries = writer.flush()
+
+        def write() -> tf.Tensor:
+            with writer.as_default(step=steps[0]), tf.summary.record_if(True):
+                written = [
+                    tf.summary.scalar(name, statistics[0, column])
+                    for column, name in enumerate(self.stint.step.statistics)
+                ]
+            return tf.reduce_all(written)
+
+        return [tf.cond(self.stint.is_summarized(steps[0]), write, lambda: tf.constant(False))]
+
+    def _restore(self, scaffold: Any, session: Any) -> None:
+        if self._restored:  # The Estimator would start over by itself, from a stale state.
+            raise Interrupted("The connection to the TPU was lost. Start again to resume.")
+        self._restored = True
+        packed = self.stint.step.layout.pack(self.stint.start)
+        self.global_step.load(self.stint.first_step, session)
+        for keys in _parcels(self.variables):
+            writes = [self.variables[key].initializer for key in keys]
+            feed = {write.inputs[1]: packed[key] for key, write in zip(keys, writes, strict=True)}
+            session.run(writes, feed)
+
+    def read_state(self, session: Any) -> Arrays:
+        session.run(self.flush_summaries)
+        packed = {}
+        for keys in _parcels(self.variables):
+            packed.update(session.run({key: self.variables[key] for key in keys}))
+        return self.stint.step.layout.unpack(packed)
+
+
+def _parcels(variables: dict[str, tf.Variable], most_values: int = 1 << 27) -> list[list[str]]:
+    """Splits the variables up, because a message to a remote worker ends at 2 GB."""
+    parcels: list[list[str]] = [[]]
+    size = 0
+    for key, variable in variables.items():
+        if size > most_values:
+            parcels.append([])
+            size = 0
+        parcels[-1].append(key)
+        size += variable.shape.num_elements()
+    return parcels
+
+
+class _Hook(v1.train.SessionRunHook):
+    def __init__(self, model: _Model, monitor: Monitor):
+        self._model, self._monitor = model, monitor
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        model, session = self._model, run_context.session
+        step, statistics = session.run([model.global_step, model.statistics])
+        if not self._monitor.after_loop(int(step), statistics, lambda: model.read_state(session)):
+            run_context.request_stop()

@@ -1,0 +1,76 @@
+"""How a network's weights are grouped into the stacks that the step works on."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import tensorflow as tf
+
+from model.spectral import spectral_normalize
+from model.weights import Weight
+
+State = dict[str, tf.Tensor]
+
+# What is kept for a weight, as a suffix of its name. "" is the weight itself.
+U, ADAM, EMA = "/u", "/adam_v", "/ema"
+
+
+@dataclasses.dataclass(frozen=True)
+class Stack:
+    """Weights that differ only in name, held as one [N, ...] tensor."""
+
+    members: tuple[Weight, ...]
+
+    @property
+    def like(self) -> Weight:
+        return self.members[0]
+
+    @property
+    def key(self) -> str:
+        return self.like.name
+
+
+def stack_weights(weights: Sequence[Weight], stacked: bool) -> list[Stack]:
+    if not stacked:
+        return [Stack((weight,)) for weight in weights]
+
+    def kind(weight: Weight) -> tuple:
+        return weight.shape, weight.role, weight.spectral, weight.trained
+
+    groups = itertools.groupby(sorted(weights, key=kind), kind)
+    return [Stack(tuple(members)) for _, members in groups]
+
+
+def layer_values(stacks: Sequence[Stack], state: Mapping[str, tf.Tensor]) -> tuple[State, State]:
+    """Each weight as the layers use it, and each stack's next spectral-norm vectors."""
+    values, vectors = {}, {}
+    for stack in stacks:
+        tensor = state[stack.key]
+        if stack.like.spectral:
+            tensor, vectors[stack.key + U] = spectral_normalize(tensor, state[stack.key + U])
+        for weight, value in zip(stack.members, tf.unstack(tensor), strict=True):
+            values[weight.name] = value
+    return values, vectors
+
+
+class Normalized:
+    """A network's weights after spectral norm, and the way back to its stacks' gradients."""
+
+    def __init__(self, stacks: list[Stack], state: State):
+        self._trained = {stack.key: state[stack.key] for stack in stacks if stack.like.trained}
+        with tf.GradientTape() as self._tape:
+            self._tape.watch(self._trained)
+            self.values, self.vectors = layer_values(stacks, state)
+        self._names = [w.name for stack in stacks if stack.like.trained for w in stack.members]
+
+    def gradients(self, loss_of: Callable[[State], tuple[tf.Tensor, State]]) -> tuple[State, State]:
+        """With respect to `values`. `loss_of` gives the loss, and statistics to pass on."""
+        watched = {name: tf.identity(self.values[name]) for name in self._names}
+        with tf.GradientTape() as tape:
+            tape.watch(watched)
+            loss, statistics = loss_of(self.values | watched)
+        return tape.gradient(loss, watched, unconnected_gradients="zero"), statistics
+
+    def through_spectral_norm(self, gradients: State) -> State:
+        values = {name: self.values[name] for name in gradients}
+        return self._tape.gradient(values, self._trained, gradients)

@@ -1,0 +1,203 @@
+"""The one training step, as a pure function of the state, a batch and the noise."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from configs.config import Config
+from model.form import Form
+from model.forward import Forward
+from model.gan import Gan, from_pixels
+from model.losses import orthogonal_gradient
+from model.replicas import Replicas
+from training import state as keys
+from training.layout import EMA, Normalized, State, layer_values
+from training.noise import Noise
+from training.objectives import Objectives
+from training.optimizer import accumulate, adam, blend, global_norm
+
+_STATISTICS = (
+    "loss/discriminator",
+    "loss/generator",
+    "logits/real",
+    "logits/fake",
+    "logits/real_sign",
+    "gradient_norm/discriminator",
+    "gradient_norm/generator",
+)
+_MOMENTS_DECAY, _LECAM_DECAY, _ADA_INTERVAL = 0.9, 0.99, 4
+
+
+class TrainStep:
+    """`d_steps` discriminator updates, each on new reals, then one generator update."""
+
+    def __init__(self, config: Config, gan: Gan, form: Form, rollbacks: int = 0):
+        self.config, self.gan, self.form, self.rollbacks = config, gan, form, rollbacks
+        self.layout = keys.StateLayout(gan, form.stacked)
+        self.statistics = (*_STATISTICS, *([keys.ADA_PROBABILITY] if config.ada_target else []))
+
+    def apply(
+        self,
+        variables: Mapping[str, tf.Variable],
+        step: tf.Tensor,
+        images: tf.Tensor,
+        labels: tf.Tensor,
+        replicas: Replicas,
+    ) -> tf.Tensor:
+        """Runs the step on `variables`. Returns `statistics` as a vector, once all is written."""
+        state = {key: tf.convert_to_tensor(variable) for key, variable in variables.items()}
+        noise = Noise(self.config.seed, self.rollbacks, step, replicas.index())
+        after, statistics = self(state, images, labels, noise, replicas)
+        writes = [
+            variables[key].assign(value, read_value=False)
+            for key, value in after.items()
+            if value is not state[key]
+        ]
+        with tf.control_dependencies(writes):
+            return tf.stack([statistics[name] for name in self.statistics])
+
+    def __call__(
+        self, state: State, images: tf.Tensor, labels: tf.Tensor, noise: Noise, replicas: Replicas
+    ) -> tuple[State, State]:
+        """Returns the next state and the statistics, both the same on every replica.
+
+        Shapes: images uint8 [B, H, W, C] and labels float32 [B, K], where B is
+        d_steps x this replica's share of the batch.
+        """
+        config = self.config
+        passes = [config.d_steps, config.accumulation, -1]
+        all_images = tf.unstack(tf.reshape(images, [*passes, *self.gan.image_shape]))
+        all_labels = tf.unstack(tf.reshape(labels, [*passes, self.gan.label_size]))
+        update = _Update(self, dict(state), noise, replicas)
+        reports = [
+            update.discriminator(number, all_images[number], all_labels[number])
+            for number in range(config.d_steps)
+        ]
+        statistics = {
+            name: tf.add_n([report[name] for report in reports]) / len(reports)
+            for name in reports[0]
+        }
+        statistics |= update.generator(all_labels[0])
+        if config.ada_target:
+            statistics[keys.ADA_PROBABILITY] = update.ada(statistics["logits/real_sign"])
+        return update.state, statistics
+
+
+class _Update:
+    """One step in progress. Each method replaces entries of `state`."""
+
+    def __init__(self, step: TrainStep, state: State, noise: Noise, replicas: Replicas):
+        self.config, self.gan, self.form = step.config, step.gan, step.form
+        self.layout, self.state, self.noise, self.replicas = step.layout, state, noise, replicas
+        # G does not change until the step ends, so one spectral norm serves all its passes.
+        self.g = Normalized(self.layout.generator, state)
+        self.state |= self.g.vectors
+
+    def discriminator(self, number: int, images: tf.Tensor, labels: tf.Tensor) -> State:
+        """Shapes: images [passes, B, H, W, C], labels [passes, B, K]."""
+        config = self.config
+        d = Normalized(self.layout.discriminator, self.state)
+
+        def one_pass(index: Any) -> tuple[State, State]:
+            objectives = self._objectives(number, index)
+            reals, own_labels = from_pixels(images[index]), labels[index]
+            fakes = objectives.generate(self._forward(self.g.values), own_labels)
+            gradients, statistics = d.gradients(
+                lambda values: objectives.discriminator_loss(
+                    self._forward(values), reals, fakes, own_labels
+                )
+            )
+            if config.r1_gamma:
+                gradients = self._add_r1(gradients, d, objectives, reals, own_labels)
+            return gradients, statistics
+
+        gradients, statistics = self._average(d, one_pass)
+        self.state |= d.vectors
+        self.state |= adam(
+            self.state, gradients, keys.D_ADAM_POWER, config.d_lr, config.adam_epsilon
+        )
+        if config.lecam:
+            means = tf.stack([statistics["logits/real"], statistics["logits/fake"]])
+            share = tf.where(self.noise.step < config.lecam_start, 1.0, 1 - _LECAM_DECAY)
+            self.state[keys.LECAM_ANCHORS] = blend(self.state[keys.LECAM_ANCHORS], means, share)
+        return statistics | {"gradient_norm/discriminator": global_norm(gradients)}
+
+    def generator(self, labels: tf.Tensor) -> State:
+        config, state = self.config, self.state
+        d_values, d_vectors = layer_values(self.layout.discriminator, state)
+
+        def one_pass(index: Any) -> tuple[State, State]:
+            def loss_of(values: State) -> tuple[tf.Tensor, State]:
+                g, objectives = self._forward(values), self._objectives(config.d_steps, index)
+                loss = objectives.generator_loss(g, self._forward(d_values), labels[index])
+                return loss, {"loss/generator": loss, **g.moments}
+
+            return self.g.gradients(loss_of)
+
+        gradients, results = self._average(self.g, one_pass)
+        loss = results.pop("loss/generator")
+        for path, moments in results.items():
+            key = path + keys.MOMENTS
+            state[key] = blend(state[key], moments, 1 - _MOMENTS_DECAY)
+        for stack in self.layout.generator:
+            if config.ortho_penalty and stack.like.role == "kernel":
+                gradients[stack.key] += config.ortho_penalty * orthogonal_gradient(state[stack.key])
+        state |= d_vectors
+        state |= adam(state, gradients, keys.G_ADAM_POWER, config.g_lr, config.adam_epsilon)
+        share = tf.where(self.noise.step < config.ema_start, 1.0, 1 - config.ema_decay)
+        for key in gradients:
+            state[key + EMA] = blend(state[key + EMA], state[key], share)
+        return {"loss/generator": loss, "gradient_norm/generator": global_norm(gradients)}
+
+    def ada(self, real_sign: tf.Tensor) -> tf.Tensor:
+        """Moves the augmentation's probability so that D's mean sign on reals nears the target."""
+        config, state = self.config, self.state
+        due = tf.equal((tf.cast(self.noise.step, tf.int32) + 1) % _ADA_INTERVAL, 0)
+        signs = state[keys.ADA_SIGNS] + real_sign
+        stride = _ADA_INTERVAL * config.reals_per_step / (1000 * config.ada_kimg)
+        change = tf.where(due, stride * tf.sign(signs / _ADA_INTERVAL - config.ada_target), 0.0)
+        state[keys.ADA_PROBABILITY] = tf.clip_by_value(state[keys.ADA_PROBABILITY] + change, 0, 1)
+        state[keys.ADA_SIGNS] = tf.where(due, 0.0, signs)
+        return state[keys.ADA_PROBABILITY]
+
+    def _add_r1(
+        self,
+        gradients: State,
+        d: Normalized,
+        objectives: Objectives,
+        reals: tf.Tensor,
+        labels: tf.Tensor,
+    ) -> State:
+        # The penalty differentiates D twice, which the form must allow.
+        form = self.form.twice_differentiable()
+
+        def with_penalty() -> State:
+            extra, _ = d.gradients(
+                lambda values: (objectives.r1_loss(Forward(values, form), reals, labels), {})
+            )
+            return tf.nest.map_structure(tf.add, gradients, extra)
+
+        due = tf.equal(tf.cast(self.noise.step, tf.int32) % self.config.r1_interval, 0)
+        return tf.cond(due, with_penalty, lambda: gradients)
+
+    def _average(
+        self, network: Normalized, one_pass: Callable[[Any], tuple[State, State]]
+    ) -> tuple[State, State]:
+        """Gradients of the stacks, and statistics, as means over the global batch."""
+        passes = self.config.accumulation
+        gradients, results = accumulate(one_pass, passes, self.replicas.can_sum_in_loops)
+        gradients = network.through_spectral_norm(gradients)
+        parts = passes * self.replicas.count
+        if parts == 1:
+            return gradients, results
+        return tf.nest.map_structure(
+            lambda total: total / parts, self.replicas.sum_nest((gradients, results))
+        )
+
+    def _objectives(self, update: int, index: Any) -> Objectives:
+        noise = self.noise.for_pass(update * self.config.accumulation + index)
+        return Objectives(self.config, self.gan, self.state, noise)
+
+    def _forward(self, values: State) -> Forward:
+        return Forward(values, self.form, self.replicas)

@@ -1,0 +1,162 @@
+"""Takes a run from where it stands to its end: resuming, stopping and rolling back."""
+
+import contextlib
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from configs.console import log
+from configs.errors import Diverged, Failure, Interrupted, UserError
+from model.form import choose_form
+from model.gan import build_gan
+from records import storage
+from records.dataset import Dataset
+from training import checkpoints, events
+from training.claim import Claim
+from training.collapse import Alarm, Rollback, read_rollbacks, record_rollback
+from training.engine import Engine, Stint
+from training.monitor import ChiefMonitor, Watcher, WorkerMonitor
+from training.resume import first_state, latest_state
+from training.run import Run, open_run
+from training.signals import stop_requests
+from training.state import GLOBAL_STEP, Arrays
+from training.step import TrainStep
+
+# The chief's orders to the other processes: [_TRAIN, step] or [_LEAVE, exit code].
+_TRAIN, _LEAVE = 1, 2
+
+
+def train(
+    run: Run, dataset: Dataset, start: Arrays, engine: Engine, watcher: Watcher, claim: Claim
+) -> None:
+    """Returns once the last step is saved. Raises Interrupted or Diverged before that."""
+    if run.config.init_from and not checkpoints.list_steps(run.path):
+        checkpoints.save(run.path, 0, start)  # From here on the run does not need its source.
+    storage.remove_partials(run.path)
+    while True:
+        stint = _stint(run, dataset, start, engine)
+        checkpoints.discard_after(run.path, stint.first_step)
+        events.discard_after(run.path, stint.first_step)
+        alarm = watcher.rewind(stint.first_step, start)
+        if alarm is None or run.config.on_collapse == "warn":
+            alarm = _train_stint(stint, engine, watcher, claim)
+        if alarm is None:
+            return
+        _roll_back(run, alarm)
+        start = latest_state(run, stint.step.gan)
+
+
+def _train_stint(stint: Stint, engine: Engine, watcher: Watcher, claim: Claim) -> Alarm | None:
+    last_step = stint.run.config.train_steps
+    if stint.first_step >= last_step:
+        return None
+    with stop_requests() as stop_requested, _explained():
+        engine.agree([_TRAIN, stint.first_step])
+        monitor = ChiefMonitor(stint, engine, watcher, claim, stop_requested)
+        monitor.train()
+    if monitor.alarm is None and (monitor.saved_step < last_step or stop_requested.is_set()):
+        raise Interrupted(f"Step {monitor.saved_step} is saved. The same command goes on from it.")
+    return monitor.alarm
+
+
+def _roll_back(run: Run, alarm: Alarm) -> None:
+    config, steps = run.config, checkpoints.list_steps(run.path)
+    healthy = (
+        checkpoints.marked(run.path, "healthy") if alarm.last_good is None else alarm.last_good
+    )
+    target = max(
+        (step for step in steps if step <= (healthy or 0) and step < alarm.step), default=0
+    )
+    kept = f"The last healthy checkpoint is step {target}." if target else "None was healthy yet."
+    if config.on_collapse != "rollback":
+        raise Diverged(
+            f"{alarm}. {kept} Lower --g_lr and --d_lr, or add --on_collapse=rollback to go "
+            "back there with new noise."
+        )
+    done = len(read_rollbacks(run.path))
+    if done >= config.max_rollbacks:
+        raise Diverged(
+            f"{alarm}, after {done} rollbacks (--max_rollbacks). {kept} Lower --g_lr and "
+            "--d_lr, or regularise with --augment or --r1_gamma."
+        )
+    record_rollback(run.path, Rollback(alarm.step, target, alarm.reason))
+    log.warning(f"{alarm}. Rolling back to step {target} ({done + 1} of {config.max_rollbacks}).")
+
+
+def _stint(run: Run, dataset: Dataset, start: Arrays, engine: Engine) -> Stint:
+    gan, form = build_gan(run.config, run.data), choose_form(run.config, engine.hardware)
+    step = TrainStep(run.config, gan, form, len(read_rollbacks(run.path)))
+    return Stint(run, dataset, step, start)
+
+
+def follow_chief(run_dir: str, engine: Engine) -> int:
+    """The whole life of a TF_CONFIG worker that is not the chief. Returns the chief's exit code."""
+    with stop_requests() as stop_requested, _explained():
+        while True:
+            order, number = engine.agree([0, 0])
+            if order == _LEAVE:
+                return number
+            run = open_run(run_dir)
+            if number or run.config.init_from:
+                start = checkpoints.load(run.path, number)
+            else:
+                start = first_state(run, build_gan(run.config, run.data))
+            stint = _stint(run, run.open_dataset(), start, engine)
+            log.info(f"Training from step {int(start[GLOBAL_STEP])}; the chief reports.")
+            engine.train(stint, WorkerMonitor(engine, stop_requested))
+
+
+@contextlib.contextmanager
+def leading(engine: Engine) -> Iterator[None]:
+    """Tells the other processes how the chief ended, so that they end alike."""
+    try:
+        yield
+    except Failure as failure:
+        if not isinstance(failure.__cause__, tf.errors.OpError):  # Else they cannot be reached.
+            engine.agree([_LEAVE, failure.exit_code])
+        raise
+    engine.agree([_LEAVE, 0])
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    """Gives TensorFlow's errors that are not our bugs their exit code, and a fix."""
+    errors = tf.errors
+    try:
+        yield
+    except (errors.DataLossError, errors.NotFoundError, errors.PermissionDeniedError) as error:
+        raise UserError(
+            f"A file could not be read or written: {_gist(error)} `dataset_tool.py check` finds "
+            "damaged records; on a remote TPU, its service account needs access to the bucket."
+        ) from error
+    except errors.ResourceExhaustedError as error:
+        if "No space left" in error.message or "quota" in error.message:
+            raise Interrupted(f"The disk is full: {_gist(error)} Free some space.") from error
+        raise UserError(
+            "The step does not fit in memory. Lower --batch_size, raise --accumulation or add "
+            f"--rematerialize; --mode=plan tells what fits a TPU. ({_gist(error)})"
+        ) from error
+    except errors.InvalidArgumentError as error:
+        if "IteratorGetNext" not in error.message:
+            raise
+        raise UserError(
+            f"A record could not be decoded: {_gist(error)} `dataset_tool.py check` names it."
+        ) from error
+    except (
+        errors.AbortedError,
+        errors.CancelledError,
+        errors.DeadlineExceededError,
+        errors.UnavailableError,
+    ) as error:
+        raise Interrupted(
+            f"The TPU, a worker or the bucket stopped answering: {_gist(error)} The same command "
+            "goes on from the last checkpoint."
+        ) from error
+
+
+def _gist(error: tf.errors.OpError) -> str:
+    """TensorFlow's message without the Python stack that it embeds."""
+    lines = [line.strip() for line in error.message.split("Original stack trace")[0].splitlines()]
+    noise = ("File ", "Detected at", "Graph execution", "[[", "Node:", "<stack")
+    said = [line for line in lines if line and not line.startswith(noise)]
+    return f"{said[-1][:400].rstrip('.')}." if said else f"{type(error).__name__}."
