@@ -116,8 +116,8 @@ def _check_tpu(
     found: _Findings, config: Config, dataset_path: str, run_dir: str, engine: str
 ) -> str:
     """Returns the TPU's zone, if that is known."""
-    zone, accelerator = config.tpu_zone, None
-    if config.tpu == "local":
+    tpu, zone, accelerator = config.tpu_name, config.tpu_zone, None
+    if tpu == "local":
         accelerator = local_accelerator()
         with found.checking():
             tpu_address.check_local_chips()
@@ -130,12 +130,12 @@ def _check_tpu(
                     f"A remote TPU opens files itself, and cannot see {path} on this machine. "
                     f"Give --{flag}=gs://BUCKET/FOLDER (`gcloud storage cp -r` copies a folder)."
                 )
-    if tpu_address.is_address(config.tpu):
+    if tpu_address.is_address(tpu):
         with found.checking():
-            tpu_address.check_listening(config.tpu)
-    elif config.tpu != "local":
+            tpu_address.check_listening(tpu)
+    elif tpu != "local":
         with found.checking():
-            node = tpu_address.describe_tpu(config.tpu, zone, config.gcp_project)
+            node = tpu_address.describe_tpu(tpu, zone, config.gcp_project)
             zone = node.zone
             with contextlib.suppress(UserError):  # A type newer than our table may still work.
                 accelerator = Accelerator.parse(node.accelerator_type)

@@ -91,8 +91,10 @@ class StandInVm:
     def power_off(self):
         job = self.home / "biggan-tpu/.job"
         if (job / "pid").exists() and not (job / "exit").exists():
-            with contextlib.suppress(ProcessLookupError, ValueError):
-                os.killpg(os.getpgid(int((job / "pid").read_text())), signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError, FileNotFoundError, ValueError):
+                group = os.getpgid(int((job / "pid").read_text()))
+                assert str(self.home) in pathlib.Path(f"/proc/{group}/cmdline").read_text()
+                os.killpg(group, signal.SIGKILL)
             subprocess.run(["flock", "--wait", "30", job / "lock", "true"], check=True)
             (job / "pid").unlink()
 

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Starts, looks at or stops a supervised run on a TPU VM that setup_tpu.sh has prepared.
+#
+#   run.sh start --tpu=NAME --zone=ZONE --project=PROJECT [--dry_run] -- FLAGS OF supervise.py
+#   run.sh status|log|stop --tpu=NAME --zone=ZONE --project=PROJECT [--dry_run]
+#
+# The run outlives the connection and a reboot. `stop` waits for it to save.
+
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+verb=''
+while (($#)) && [[ $1 != -- ]]; do
+  case $1 in
+    start | status | log | stop) verb=$1 ;;
+    *) common_flag "$1" ;;
+  esac
+  shift
+done
+(($# == 0)) || shift
+[[ $verb ]] || fail 'Say what to do: start, status, log or stop.'
+check_flags
+
+job=biggan-tpu/launch/scripts/job.sh
+if [[ $verb == start ]]; then
+  (($#)) || fail "Give the run's flags after --, such as -- --model_dir=gs://BUCKET/run."
+  runtime=$(describe tpu-vm runtimeVersion)
+  on_vm "$(quoted bash "$job" start "$runtime" "$@")"
+else
+  (($# == 0)) || fail "Only start takes flags after --."
+  on_vm "if [ -f $job ]; then bash $job $verb; else echo 'job: idle'; fi"
+fi

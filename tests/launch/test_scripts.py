@@ -1,0 +1,118 @@
+import os
+import random
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from configs.environment import gcs_variables
+from tests.cloud.vm import WHERE, eventually
+from tests.support import ROOT
+
+CREATE = [*WHERE, "--type=v5e-16", "--runtime=tpu-vm-tf-2.18.0-pod-pjrt", "--spot"]
+OURS = "biggan-tpu"
+
+
+def status(vm):
+    return vm.script("run.sh", "status", *WHERE).split("job: ")[1].split()
+
+
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="shellcheck is not installed")
+def test_shellcheck_passes():
+    subprocess.run(["shellcheck", "-x", *(ROOT / "launch/scripts").glob("*.sh")], check=True)
+
+
+@pytest.mark.parametrize("queued", [[], ["--queued"]])
+def test_create_runs_what_its_dry_run_prints(vm, queued):
+    printed = vm.script("create_tpu.sh", *CREATE, *queued, "--dry_run")
+    assert vm.calls == []
+    vm.script("create_tpu.sh", *CREATE, *queued)
+    [call] = vm.calls
+    assert shlex.split(printed) == ["gcloud", *call]
+    assert {"--autocheckpoint-enabled", "--spot", "--accelerator-type=v5litepod-16"} <= set(call)
+    assert ("queued-resources" in call) == bool(queued)
+    settings = [word for word in printed.replace("'", " ").split() if word.startswith("GCS_")]
+    assert settings and set(settings) <= {f"{k}={v}" for k, v in gcs_variables().items()}
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (["setup_tpu.sh"], "tpu-vm scp"),
+        (["run.sh", "start", "--", "--ch=8"], "--ch=8"),
+        (["run.sh", "stop"], "job.sh stop"),
+        (["delete_tpu.sh"], "tpu-vm delete my-tpu"),
+    ],
+)
+def test_each_script_has_help_and_a_dry_run_and_refuses_bad_flags(vm, script, words):
+    name, *rest = script
+    assert words in vm.script(name, *WHERE, "--dry-run", *rest)
+    assert f"  {name} " in vm.script(name, "--help")
+    assert "--zone=ZONE" in vm.script(name, "--tpu=a", *rest, expect=2)
+    assert "'--spto' is not known" in vm.script(name, *WHERE, "--spto", *rest, expect=2)
+    assert "not a TPU's name" in vm.script(name, *WHERE, "--tpu=a b", *rest, expect=2)
+    assert vm.calls == []
+
+
+@pytest.mark.parametrize(
+    ("described", "deleted"),
+    [
+        ({"tpu-vm": {"value(labels.created-by)": OURS}}, "tpu-vm"),
+        (
+            {"queued-resources": {"value(tpu.nodeSpec[0].node.labels.created-by)": OURS}},
+            "queued-resources",
+        ),
+        ({"tpu-vm": {}}, None),
+        ({"queued-resources": {}, "tpu-vm": {}}, None),
+    ],
+)
+def test_delete_takes_only_a_tpu_with_our_label(vm, described, deleted):
+    vm.describe_as(described)
+    vm.script("delete_tpu.sh", *WHERE, expect=0 if deleted else 2)
+    assert [call[2] for call in vm.calls if "delete" in call] == [deleted] * bool(deleted)
+
+
+def test_set_up_copies_the_code_and_installs_no_tensorflow(vm):
+    (vm.folder / "no-venv").touch()
+    vm.script("setup_tpu.sh", *WHERE)
+    copied = set(os.listdir(vm.home / "biggan-tpu"))
+    assert {"Makefile", "main.py", "supervise.py", "requirements.txt", "training"} <= copied
+    assert not {"tests", ".git", "runs"} & copied
+    assert vm.lines("sudo")[-1].endswith("install -y python3-venv")
+
+
+def test_arguments_stay_arguments_through_ssh(vm):
+    rng = random.Random(0)
+    arguments = ["--data_dir=gs://b/my  photos", "", "it's", "$(touch x)", "a\nb", "*", "~", "--"]
+    arguments += ["".join(rng.choices("a '\"\\$`;&|<>(){}*?!#~\n\té", k=8)) for _ in range(50)]
+    vm.plan(0)
+    vm.describe_as({"tpu-vm": {"value(runtimeVersion)": "tpu-vm-tf-2.18.0-pjrt"}})
+    vm.script("setup_tpu.sh", *WHERE)
+    vm.script("run.sh", "start", *WHERE, "--", *arguments)
+    eventually(lambda: status(vm)[::2] == ["exited", "0"])
+    assert vm.arguments == ["supervise.py", *arguments]
+    assert "pjrt=true" in vm.script("run.sh", "log", *WHERE) and vm.lines("home/cron") == []
+
+
+def test_a_run_starts_once_outlives_a_reboot_and_stops_with_a_save(vm):
+    assert status(vm) == ["idle"]
+    vm.plan("run", "run")
+    (vm.home / "cron").write_text("@daily the user's own\n")
+    vm.script("setup_tpu.sh", *WHERE)
+    for _ in range(2):
+        vm.script("run.sh", "start", *WHERE, "--", "--ch=8")
+    assert "another command" in vm.script("run.sh", "start", *WHERE, "--", "--ch=9", expect=2)
+    eventually(lambda: vm.lines("started") == ["run"])
+
+    vm.power_off()
+    assert status(vm) == ["idle"]
+    at_boot = vm.lines("home/cron")[1].removeprefix("@reboot ")
+    subprocess.run(["sh", "-c", at_boot], env={**os.environ, "HOME": str(vm.home)}, check=True)
+    eventually(lambda: vm.lines("started") == ["run", "run"])
+
+    vm.script("run.sh", "stop", *WHERE)
+    assert status(vm)[::2] == ["exited", "75"] and vm.lines("home/cron") == [
+        "@daily the user's own"
+    ]
+    assert vm.script("run.sh", "log", *WHERE).endswith("pjrt=\nsaved\n")
