@@ -1,0 +1,104 @@
+"""The parts of the page that come from metrics.jsonl."""
+
+import math
+from collections.abc import Sequence
+from html import escape
+
+from evaluation.report.charts import chart, number
+from evaluation.report.verdict import Verdict, best_step, judge
+from evaluation.scoring import scores
+from training.run import Run
+
+_MOST_TABLE_ROWS = 200
+_METRICS = {
+    "swd": ("SWD × 1000", "Distance between real and generated patches. Lower is better."),
+    "msssim": ("MS-SSIM", "How alike two samples are. Above the real images: too little variety."),
+    "fid": ("FID", "Fréchet distance of Inception features. Lower is better."),
+    "is": ("Inception score", "Higher is better."),
+    "kid": ("KID", "Kernel distance of features. Lower is better."),
+    "fd_dinov2": ("FD-DINOv2", "Fréchet distance of DINOv2 features. Lower is better."),
+    "prdc": ("Precision-recall F1", "Higher is better."),
+    "prdc_precision": ("Precision", "The share of samples that look real."),
+    "prdc_recall": ("Recall", "The share of real images that the samples span."),
+    "prdc_density": ("Density", "How closely samples crowd around real images."),
+    "prdc_coverage": ("Coverage", "The share of real images with a sample nearby."),
+}
+
+
+class ScoreSections:
+    def __init__(self, run: Run, rollbacks: Sequence[int]):
+        self._rollbacks = rollbacks
+        self._rows = {row.pop("snapshot"): row for row in scores.read_scores(run.path)}
+        self._keys = list(
+            dict.fromkeys(key for row in self._rows.values() for key in row if _is_score(row[key]))
+        )
+        self._headline, self._lower_is_better = scores.headline(run) or ("", True)
+        ranked = self._series(self._headline)
+        self.best = best_step(ranked, self._lower_is_better) if ranked else None
+
+    def verdict(self) -> Verdict:
+        key = self._headline
+        return judge(_describe(key)[0], self._series(key), self._lower_is_better, self._floor(key))
+
+    def headline_chart(self) -> str:
+        return self._chart(self._headline)
+
+    def other_charts(self) -> str:
+        """One for each metric. Its further values, such as SWD's levels, are in the table."""
+        return "".join(
+            self._chart(key)
+            for key in self._keys
+            if key != self._headline
+            and (key in _METRICS or not any(key.startswith(f"{other}_") for other in self._keys))
+        )
+
+    def table(self) -> str:
+        steps = [at for at in self._rows if isinstance(at, int)][::-1]
+        if not steps:
+            return ""
+        shown = {*steps[:: -(-len(steps) // _MOST_TABLE_ROWS)], self.best}
+        reals = [at for at in self._rows if isinstance(at, str)]
+        lines = []
+        for at in [*reals, *(step for step in steps if step in shown)]:
+            name = at.capitalize() if isinstance(at, str) else f"{at:,}"
+            values = (self._rows[at].get(key) for key in self._keys)
+            cells = "".join(f"<td>{number(x) if _is_score(x) else '–'}</td>" for x in values)
+            if at == self.best:
+                lines.append(f'<tr class="best"><th>{name} (best)</th>{cells}</tr>')
+            else:
+                lines.append(f"<tr><th>{name}</th>{cells}</tr>")
+        headings = "".join(f"<th>{escape(key)}</th>" for key in ["Step", *self._keys])
+        count = f"{len(lines) - len(reals)} of {len(steps)} scored checkpoints"
+        return (
+            f'<details><summary>Table: {count}</summary><div class="scroll"><table>'
+            f"<thead><tr>{headings}</tr></thead><tbody>{''.join(lines)}</tbody></table></div>"
+            "</details>"
+        )
+
+    def caption(self, step: int) -> str:
+        parts = [f"Step {step:,}"]
+        if _is_score(value := self._rows.get(step, {}).get(self._headline)):
+            parts.append(f"{_describe(self._headline)[0]}: {number(value)}")
+        return " · ".join(parts + ["best"] * (step == self.best))
+
+    def _series(self, key: str) -> dict[int, float]:
+        rows = self._rows.items()
+        return {at: row[key] for at, row in rows if isinstance(at, int) and _is_score(row.get(key))}
+
+    def _floor(self, key: str) -> float | None:
+        value = self._rows.get(scores.REALS2, {}).get(key)
+        return value if _is_score(value) else None
+
+    def _chart(self, key: str) -> str:
+        title, note = _describe(key)
+        for label in {row.get(f"{key}_model") for row in self._rows.values()} - {None}:
+            note += f" Model: {label}."
+        return chart(title, note, {"samples": self._series(key)}, self._floor(key), self._rollbacks)
+
+
+def _describe(key: str) -> tuple[str, str]:
+    return _METRICS.get(key, (key, ""))
+
+
+def _is_score(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
