@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from model import winograd
 from model.form import Form
 
 
@@ -28,6 +29,8 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str, form: Form) -> tf.T
     if kernel.shape[0] == 1 and form.small_shortcuts:
         y = _plain(pool(x) if resample == "pool" else x, kernel)
         return upsample(y) if resample == "up" else y
+    if kernel.shape[0] == 3 and form.winograd and winograd.pays(x, kernel, resample):
+        return winograd.convolve(x, kernel, resample)
     if kernel.shape[0] == 3 and resample and form.fold_resampling:
         return _folded_up(x, kernel) if resample == "up" else _folded_pool(x, kernel)
     y = _plain(upsample(x) if resample == "up" else x, kernel)

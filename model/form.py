@@ -14,6 +14,7 @@ class Form:
 
     dtype: tf.DType = tf.float32  # Of activations, and of the operands of convolutions.
     fold_resampling: bool = False  # A 3x3 and its resampling as one strided 4x4.
+    winograd: bool = False  # Wide 3x3 convolutions by Winograd's tiles. Needs a static batch.
     small_shortcuts: bool = False  # A shortcut's 1x1 runs on the smaller side of its resampling.
     fold_norm: bool = False  # Batch norm and its gain as one scale and shift.
     skip_idle_biases: bool = False  # Leave out the biases that batch norm subtracts again.
@@ -23,11 +24,11 @@ class Form:
 
     def for_inference(self) -> "Form":
         """In float32, so that a checkpoint gives the same images wherever it was trained."""
-        return dataclasses.replace(self, dtype=tf.float32, rematerialize=False)
+        return dataclasses.replace(self, dtype=tf.float32, winograd=False, rematerialize=False)
 
     def twice_differentiable(self) -> "Form":
         """This form without the parts whose hand-written gradients have no gradient."""
-        return dataclasses.replace(self, rematerialize=False)
+        return dataclasses.replace(self, winograd=False, rematerialize=False)
 
 
 TEXTBOOK = Form()
@@ -44,5 +45,7 @@ TUNED = Form(
 def choose_form(config: Config, hardware: Hardware) -> Form:
     form = TEXTBOOK if config.form == "textbook" or hardware.kind == "tpu" else TUNED
     half = hardware.has_bfloat16 if config.precision == "auto" else config.precision == "bfloat16"
+    if form is TUNED and hardware.kind == "cpu" and not half:  # The tiles need float32's digits.
+        form = dataclasses.replace(form, winograd=True)
     dtype = tf.bfloat16 if half else tf.float32
     return dataclasses.replace(form, dtype=dtype, rematerialize=config.rematerialize)
