@@ -67,6 +67,10 @@ class ScoringOptions:
                 f"{self.distribution_images} is {plotted} images, and the plot takes at most "
                 f"{_MOST_PLOTTED_IMAGES} from each source. Lower one of them."
             )
+        mode = getattr(self, "mode", "eval")
+        for name in ("follow", "compare_with"):
+            if getattr(self, name) and mode != "eval":
+                raise UserError(f"--{name} is for --mode=eval, and the mode is {mode}.")
         if self.compare_with and not self.distributions:
             raise UserError(
                 "--compare_with draws the distributions plot, which is turned off. "

@@ -15,7 +15,8 @@ class Kid(FeatureSetMetric):
         return {self.name: kernel_distance(reals["features"], fakes["features"], seed)}
 
     def column(self, key: str) -> tuple[str, float]:
-        return "KIDx1e3", 1000.0
+        # Papers print Inception's small values times 1000. DINOv2's are large as they are.
+        return ("KIDx1e3", 1000.0) if self.features == "inception" else ("KID", 1.0)
 
 
 def kernel_distance(

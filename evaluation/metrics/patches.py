@@ -21,7 +21,7 @@ def draw_patches(level: np.ndarray, side: int, count: int, rng: np.random.Genera
     # One draw for each image in turn, so the batch size does not change the positions.
     corners = (rng.random([images, count, 2]) * [height - side + 1, width - side + 1]).astype(int)
     rows = level.reshape(images, height, width * channels)
-    windows = sliding_window_view(rows, (side, side * channels), axis=(1, 2))
+    windows = sliding_window_view(rows, (1, side, side * channels))
     patches = windows[np.arange(images)[:, None], corners[..., 0], corners[..., 1] * channels]
     return patches.reshape(images * count, side * side, channels)
 

@@ -1,5 +1,6 @@
 """Scores checkpoints on the host's CPU while training keeps the accelerator."""
 
+import contextlib
 import threading
 import traceback
 from collections.abc import Callable
@@ -120,11 +121,12 @@ class _Worker(threading.Thread):
 
     def _score(self, scorer: Scorer, step: int, is_last: bool) -> None:
         is_new = bool(scorer.unscored([step]))
-        # The mark stays while it is being compared, and after a change of settings it has no score.
         best = checkpoints.marked(self._run.path, "best")
         with scorer.generators.held(step):
             if best is not None:
-                scorer.score(best)
+                # After a change of settings it has no score, and so could never be beaten.
+                with contextlib.suppress(checkpoints.Unreadable):
+                    scorer.score(best)
             exists = scorer.score(step)
             scorer.save()
         if not (is_new and exists):

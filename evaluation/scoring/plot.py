@@ -18,7 +18,8 @@ def draw_clouds(clouds: list[tuple[str, np.ndarray]], title: str) -> bytes:
     handles = []
     for (_, points), (colour, marker) in zip(clouds, _STYLES, strict=False):
         _draw_density(axes, points, colour)
-        handles.append(axes.scatter(*points.T, c=colour, marker=marker, edgecolors="white", s=42))
+        x, y = points.T
+        handles.append(axes.scatter(x, y, c=colour, marker=marker, edgecolors="white", s=42))
     legend = figure.legend(
         handles, [name for name, _ in clouds], loc="outside lower center", frameon=False
     )

@@ -52,7 +52,11 @@ class Protocol:
                 log.warning(caution)
 
     def caption(self) -> str:
-        models = "".join(f"; {m.name} on {m.extractor.label}" for m in self.metrics if m.extractor)
+        users: dict[str, list[str]] = {}
+        for metric in self.metrics:
+            if metric.extractor:
+                users.setdefault(metric.extractor.label, []).append(metric.name)
+        models = "".join(f"; {', '.join(names)} on {label}" for label, names in users.items())
         return f"Scores of {self.count} images against the {self.split} split{models}"
 
     def real_settings(self, metric: Metric | None = None) -> dict[str, Any]:

@@ -99,6 +99,7 @@ class Reals:
         for start in range(0, len(ascending), _RECORDS_PER_FETCH):
             places = ascending[start : start + _RECORDS_PER_FETCH]
             payloads = random_access.fetch(dataset.records.folder, files, numbers[places])
-            records = tf.data.Dataset.from_tensor_slices((tf.constant(payloads), numbers[places]))
-            for index, (images, labels) in enumerate(decode(records.batch(size), size, start)):
+            records = tf.constant(payloads), numbers[places], np.int64(start)
+            batches = decode(tf.data.Dataset.from_tensors(records), size)
+            for index, (images, labels) in enumerate(batches):
                 yield places[index * size : (index + 1) * size], images.numpy(), labels.numpy()

@@ -19,8 +19,7 @@ class Table:
         ]
         self._headings = ["Snapshot", "Time_eval", *(heading for _, heading, _ in self._columns)]
         self._widths = [10, 12] + [
-            max(13 if heading.startswith("SWD") else 10, len(heading) + 1)
-            for heading in self._headings[2:]
+            max(13 if "x1e3" in heading else 10, len(heading) + 1) for heading in self._headings[2:]
         ]
 
     def header(self) -> list[str]:

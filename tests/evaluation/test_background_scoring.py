@@ -1,0 +1,98 @@
+# ruff: noqa: F401, F811 (fixtures are imported by name)
+import threading
+
+import pytest
+import tensorflow as tf
+
+from evaluation.scoring import background, scores
+from evaluation.scoring.background import BackgroundScorer
+from records import storage
+from tests.evaluation.scoring_support import (
+    add_checkpoint,
+    best,
+    make_run,
+    said,
+    sampler,
+)
+from training.run import open_run
+
+pytestmark = pytest.mark.usefixtures("sampler", "said")
+
+
+class Gate:
+    """Stops the scoring thread at one step, until the test opens it."""
+
+    def __init__(self, step):
+        self.step, self.reached, self.opened = step, threading.Event(), threading.Event()
+
+    def __call__(self, step):
+        if step == self.step:
+            self.thread = threading.current_thread()
+            self.reached.set()
+            assert self.opened.wait(30)
+
+
+def scored_steps(run):
+    return [row["snapshot"] for row in scores.read_scores(run.path)][2:]
+
+
+@pytest.mark.portable
+def test_a_scorer_that_falls_behind_takes_the_newest(tmp_path, sampler, said):
+    run, heard = make_run(tmp_path, metrics="swd", distributions=True, distribution_groups=2), {}
+    sampler.on_generate = gate = Gate(20)
+    scorer = BackgroundScorer(run, heard.__setitem__)
+    with tf.Graph().as_default():
+        scorer.submit(20)
+        assert gate.reached.wait(30)
+        scorer.submit(90)
+        scorer.submit(140)
+    gate.opened.set()
+    scorer.finish()
+    assert scored_steps(run) == list(heard) == [20, 140]
+    assert heard[140]["swd"] == scores.read_scores(run.path)[-1]["swd"]
+    table = [line.split()[0] for line in said.messages[4:8]]
+    assert table == ["Reals", "Reals2", "140", "20"]
+    assert storage.exists(run.file("distributions.png"))
+
+
+def test_a_failure_is_reported_and_the_last_checkpoint_is_still_scored(tmp_path, sampler, said):
+    run, gate = make_run(tmp_path), Gate(20)
+    gate.opened.set()
+    sampler.on_load, sampler.on_generate = gate, lambda step: 1 // (step - 20)
+    scorer = BackgroundScorer(run, lambda step, values: None)
+    scorer.submit(20)
+    assert gate.reached.wait(30)
+    scorer.finish()
+    assert "Scoring step 20 failed: ZeroDivisionError" in said.text
+    assert "Training goes on" in said.text
+    assert scored_steps(run) == [140]
+
+
+def test_a_cancelled_scorer_writes_nothing_and_can_start_again(tmp_path, sampler, monkeypatch):
+    monkeypatch.setattr(background, "_SECONDS_TO_STOP", 0)
+    run, heard = make_run(tmp_path, eval_images=40), {}
+    sampler.on_generate = gate = Gate(90)
+    scorer = BackgroundScorer(run, heard.__setitem__)
+    scorer.submit(90)
+    assert gate.reached.wait(30)
+    scorer.cancel()
+    gate.opened.set()
+    gate.thread.join(30)
+    assert len(sampler.calls) == 1 and not heard and not scores.read_scores(run.path)
+    scorer.finish()
+    assert scored_steps(run) == [140]
+
+
+def test_after_a_change_of_settings_the_best_is_judged_anew(tmp_path):
+    run = make_run(tmp_path, steps=[20])
+    BackgroundScorer(run, lambda step, values: None).finish()
+    add_checkpoint(run, 90)
+    BackgroundScorer(open_run(run.path, {"eval_images": 20}), lambda step, values: None).finish()
+    assert (scored_steps(run), best(run)) == ([20, 90], 90)
+
+
+def test_without_metrics_nothing_runs(tmp_path, sampler):
+    scorer = BackgroundScorer(make_run(tmp_path, metrics="none"), lambda step, values: None)
+    scorer.submit(20)
+    scorer.finish()
+    assert not sampler.loaded
