@@ -1,15 +1,80 @@
 """The flags of `--mode=sample`, `export` and `report`."""
 
 import dataclasses
+import os
+from typing import TYPE_CHECKING, cast
 
+from configs.errors import UserError
 from configs.option import Scope, option
+from configs.values import spell
+
+if TYPE_CHECKING:
+    from configs.config import Config
+
+_SAMPLE_FILES = (".png", ".gif", ".npz")
+# A name that ends in one of these was not meant as a folder.
+_FILE_SUFFIXES = (
+    *_SAMPLE_FILES,
+    *(".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".svg", ".pdf", ".mp4", ".webm", ".html"),
+    *(".npy", ".zip", ".tar", ".gz", ".tfrecords", ".pb", ".h5", ".keras", ".onnx", ".tflite"),
+)
+_MODES_OF_FLAG = {
+    "output": ("sample", "export", "report"),
+    "overwrite": ("sample", "export"),
+    # check and plan take the flags of a training command.
+    "truncation": ("sample", "export", "eval", "train_and_eval", "check", "plan"),
+    **dict.fromkeys(
+        ("num_samples", "classes", "attributes", "label_vectors", "interpolate", "sweep", "frames"),
+        ("sample",),
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class SamplingOptions:
-    output: str = option("", "Where to write.", Scope.CALL)
+    output: str = option(
+        "",
+        "For sample: a .png, .npz, .gif or folder. For export: a folder. For report: an .html. "
+        "Default: samples.png, export or report.html in the run folder.",
+        Scope.CALL,
+    )
+    overwrite: bool = option(False, "Replace an earlier folder of samples, or export.", Scope.CALL)
+    num_samples: int = option(
+        0,
+        "How many images, or how many to interpolate or sweep. Default: what suits a picture.",
+        Scope.CALL,
+        minimum=0,
+        maximum=10_000_000,
+    )
     truncation: float = option(
-        0.0, "Keep each entry of z within this. Lower is less varied. 0: off.", Scope.CALL, minimum=0
+        0.0,
+        "Keep each entry of z within this. Lower is less varied. 0: off.",
+        Scope.CALL,
+        minimum=0,
+    )
+    classes: tuple[str, ...] = option(
+        (), "Class names or ids to take in turn, or all. Default: as in the data.", Scope.CALL
+    )
+    attributes: tuple[str, ...] = option(
+        (),
+        'Attributes to set, such as "Smiling,not Male,Age=0.7". Default: as in the data.',
+        Scope.CALL,
+    )
+    label_vectors: str = option("", "An .npy of labels [N, K] to take in turn.", Scope.CALL)
+    interpolate: tuple[str, ...] = option(
+        (), "What changes along each row or GIF.", Scope.CALL, choices=("latents", "classes")
+    )
+    sweep: tuple[str, ...] = option(
+        (),
+        "truncation, or attributes to change one at a time: their names, or attributes for all.",
+        Scope.CALL,
+    )
+    frames: int = option(
+        0,
+        "Images from one end of an interpolation or sweep to the other. Default: what suits it.",
+        Scope.CALL,
+        minimum=0,
+        maximum=1000,
     )
     standing_passes: int = option(
         16,
@@ -19,5 +84,37 @@ class SamplingOptions:
         maximum=10_000,
     )
 
+    @property
+    def output_suffix(self) -> str:
+        """In lower case; empty if `output` names a folder."""
+        suffix = os.path.splitext(self.output)[1].lower()
+        return suffix if suffix in _FILE_SUFFIXES else ""
+
     def check(self) -> None:
         """Refuses combinations of these flags that cannot work."""
+        mode = cast("Config", self).mode
+        for name, modes in _MODES_OF_FLAG.items():
+            if (value := getattr(self, name)) and mode not in modes:
+                raise UserError(
+                    f"--{name}={spell(value)} does nothing in --mode={mode}. Leave it out, or use "
+                    f"--mode={modes[0]}."
+                )
+        suffixes, expected = {
+            "sample": (("", *_SAMPLE_FILES), "a .png, an .npz, a .gif or a folder"),
+            "report": ((".html",), "an .html file"),
+        }.get(mode, (("",), "a folder"))
+        if self.output and self.output_suffix not in suffixes:
+            raise UserError(f"--mode={mode} cannot write --output={self.output}. Give {expected}.")
+        for rivals in ("classes", "attributes", "label_vectors"), ("interpolate", "sweep"):
+            given = [f"--{name}" for name in rivals if getattr(self, name)]
+            if len(given) > 1:
+                raise UserError(f"{' and '.join(given)} do not go together. Give one of them.")
+        if self.label_vectors and "classes" in self.interpolate:
+            raise UserError("--interpolate=classes takes --classes, and not --label_vectors.")
+        if self.frames == 1:
+            raise UserError("--frames=1 leaves no room for both ends. Give 2 or more.")
+        if (self.frames or self.output_suffix == ".gif") and not (self.interpolate or self.sweep):
+            flag = f"--frames={self.frames}" if self.frames else f"--output={self.output}"
+            raise UserError(
+                f"{flag} needs something that changes. Add --interpolate=latents, or --sweep."
+            )

@@ -23,6 +23,15 @@ _LATENT_BLOCK = 256
 _STANDING_SEED = 2**31  # Beyond any --seed.
 
 
+def truncate(z: np.ndarray, threshold: float) -> np.ndarray:
+    """Normal entries -> float32 ones from the normal distribution cut off there. 0: no cut."""
+    if threshold:
+        # By quantile and not by redrawing, so that a latent keeps its look as the cut moves.
+        share = special.erf(threshold / np.sqrt(2))
+        z = np.sqrt(2) * special.erfinv(share * special.erf(z.astype(np.float64) / np.sqrt(2)))
+    return z.astype(np.float32)
+
+
 class Sampler:
     """Runs on the host's CPU, or on the replicas of `strategy`. Writes nothing.
 
@@ -38,6 +47,7 @@ class Sampler:
         hardware = Hardware("tpu" if on_tpu else "cpu")
         self.form = choose_form(run.config, hardware).for_inference()
         self.batch_size = int(np.clip(2**22 // np.prod(run.config.resolution), 16, 64))
+        self.replicas = strategy.num_replicas_in_sync if strategy else 1
         with strategy.scope() if strategy else self._device():
             self.weights = {w.name: zeros_variable(w.name, w.shape) for w in gan.generator.weights}
             self.moments = {
@@ -79,12 +89,7 @@ class Sampler:
             np.random.RandomState([seed, block]).standard_normal((_LATENT_BLOCK, self.z_size))
             for block in range(first, (start + count) // _LATENT_BLOCK + 1)
         ]
-        z = np.concatenate(blocks)[offset : offset + count]
-        if truncation:
-            # By quantile and not by redrawing, so that a latent keeps its look as the cut moves.
-            tail = special.ndtr(-truncation)
-            z = special.ndtri(tail + special.ndtr(z) * (1 - 2 * tail))
-        return z.astype(np.float32)
+        return truncate(np.concatenate(blocks)[offset : offset + count], truncation)
 
     def labels(self, count: int, start: int = 0) -> np.ndarray:
         """Rows of an endless float32 [N, K] stream that is distributed as the data's labels."""
@@ -125,7 +130,7 @@ class Sampler:
 
     def _map(self, compiled: Any, z: np.ndarray, labels: np.ndarray) -> Iterator[Any]:
         """A result for each batch. The last is padded, because shapes stay static."""
-        replicas = self._strategy.num_replicas_in_sync if self._strategy else 1
+        replicas = self.replicas
         for start in range(0, len(z), replicas * self.batch_size):
             inputs = [
                 np.resize(rows[start:][: replicas * self.batch_size].astype(np.float32), shape)

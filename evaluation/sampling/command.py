@@ -1,0 +1,49 @@
+"""`--mode=sample`."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from configs.console import Progress, log
+from configs.errors import UserError
+from evaluation.output_folder import output_folder
+from evaluation.sampler import Sampler
+from evaluation.sampling import sheets, streams
+from evaluation.sampling.plans import Plan, choose_plan
+from records import storage
+from records.writers.destination import removed_if_left_empty
+from training import checkpoints
+from training.run import Run
+
+_WRITERS = {".png": sheets.write_png, ".gif": sheets.write_gif, ".npz": streams.write_npz}
+
+
+def sample(run: Run, strategy: tf.distribute.Strategy | None) -> None:
+    config = run.config
+    step = checkpoints.find_step(run.path, config.checkpoint)
+    path = storage.absolute(config.output or run.file("samples.png"))
+    suffix = config.output_suffix if config.output else ".png"
+    plan = choose_plan(Sampler(run, strategy))
+    if suffix in (".png", ".gif"):
+        sheets.check_size(plan)
+    batches = _generate(plan, step)  # Starts only once the output has proved writable.
+    if not suffix:
+        ours, last = streams.FOLDER_FILES, streams.LABELS_FILE
+        with output_folder(path, ours, last, config.overwrite) as staging:
+            streams.write_folder(plan, batches, staging)
+    elif storage.is_dir(path):
+        raise UserError(f"{path} is a folder, and a {suffix} file was expected. Rename one.")
+    else:
+        with removed_if_left_empty(os.path.dirname(path)), storage.open_write(path) as file:
+            _WRITERS[suffix](plan, batches, file)
+    log.info(f"Wrote {plan.count:,} image{'s' * (plan.count > 1)} of step {step} to {path}")
+
+
+def _generate(plan: Plan, step: int) -> Iterator[np.ndarray]:
+    plan.sampler.load(step)
+    with Progress("Sampling", plan.count) as progress:
+        for numbers in plan.batches():
+            yield plan.sampler.generate(plan.latents(numbers), plan.labels(numbers))
+            progress.advance(len(numbers))
