@@ -101,5 +101,6 @@ class Reals:
             payloads = random_access.fetch(dataset.records.folder, files, numbers[places])
             records = tf.constant(payloads), numbers[places], np.int64(start)
             batches = decode(tf.data.Dataset.from_tensors(records), size)
-            for index, (images, labels) in enumerate(batches):
-                yield places[index * size : (index + 1) * size], images.numpy(), labels.numpy()
+            # Stops short of the end, which a remote worker reports as an ignored exception.
+            for row, (images, labels) in zip(range(0, len(places), size), batches, strict=False):
+                yield places[row : row + size], images.numpy(), labels.numpy()
