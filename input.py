@@ -84,6 +84,7 @@ def _with_options(batches: tf.data.Dataset) -> tf.data.Dataset:
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     # Tuning would grow the buffers into whatever memory is free, and times every record.
     options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1  # Runs are decoded side by side already.
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.map_and_batch_fusion = True
     return batches.prefetch(2).with_options(options)
@@ -116,9 +117,8 @@ def input_fn(
         raise ValueError(f"No stream has {host=}, {num_hosts=}, {start=} and {batch_size=}.")
     check_input(dataset, options)
     folder, files = dataset.records.folder, _files(dataset, options, "train")
-    rounds = order.shuffled_records(folder, files, options.seed, host, num_hosts, start)
-    records = rounds.prefetch(1).unbatch().batch(batch_size, drop_remainder=True)
-    batches = _decoder(dataset, options, "train", host)(records, batch_size, start)
+    runs = order.shuffled_records(folder, files, options.seed, host, num_hosts, start)
+    batches = _decoder(dataset, options, "train", host)(runs, batch_size)
     image_shape = [batch_size, *options.size, dataset.description.channels]
     label_size = dataset.description.label_size(options.labels)
 
@@ -134,8 +134,8 @@ def read_in_order(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """One pass over a split in stored order. The last batch may be smaller."""
     check_input(dataset, options, split)
-    records = order.stored_records(dataset.records.folder, _files(dataset, options, split))
-    batches = _decoder(dataset, options, split)(records.batch(batch_size), batch_size)
+    runs = order.stored_records(dataset.records.folder, _files(dataset, options, split))
+    batches = _decoder(dataset, options, split)(runs, batch_size)
     return ((images.numpy(), labels.numpy()) for images, labels in _with_options(batches))
 
 
@@ -146,8 +146,9 @@ def read_spread(
     check_input(dataset, options, split)
     numbers = random_access.spread(dataset.description.splits[split], count, options.seed)
     payloads = random_access.fetch(dataset.records.folder, _files(dataset, options, split), numbers)
-    records = tf.data.Dataset.from_tensor_slices((tf.constant(payloads, tf.string), numbers))
-    batches = _decoder(dataset, options, split)(records.batch(_SPREAD_BATCH), _SPREAD_BATCH)
+    columns = map(tf.data.Dataset.from_tensor_slices, (tf.constant(payloads, tf.string), numbers))
+    runs = order.in_runs_of(_SPREAD_BATCH, *columns)
+    batches = _decoder(dataset, options, split)(runs, _SPREAD_BATCH)
     images = np.empty((len(numbers), *options.size, dataset.description.channels), np.uint8)
     labels = np.empty((len(numbers), dataset.description.label_size(options.labels)), np.float32)
     for batch, (some_images, some_labels) in enumerate(_with_options(batches)):

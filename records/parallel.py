@@ -15,7 +15,7 @@ from configs.errors import Failure
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SECONDS_ALONE = 1.0  # A job that ends sooner is not worth starting processes for.
+SECONDS_ALONE = 2.0  # A job that ends sooner is not worth starting processes for.
 _SECONDS_PER_TASK = 0.1
 _MAX_TASK_ITEMS = 256
 

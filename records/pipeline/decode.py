@@ -1,6 +1,7 @@
-"""Turns batches of records into batches of images and labels."""
+"""Turns runs of records into batches of images and labels."""
 
 import dataclasses
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -9,7 +10,8 @@ from records.dataset import Dataset
 from records.pipeline import geometry, noise
 from records.pipeline.labels import LabelReader
 
-_BATCHES_AT_ONCE = 4
+_RUNS_AT_ONCE = 8
+_JPEG_RATIOS = (1, 2, 4, 8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,35 +25,30 @@ class Decoder:
     key: int  # Of the crops and flips.
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(
-        self, batches: tf.data.Dataset, batch_size: int, start: int = 0
-    ) -> tf.data.Dataset:
-        """(records [B], numbers [B]) -> (images uint8 [B, H, W, C], labels float32 [B, K])."""
+    def __call__(self, runs: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+        """(records [n], numbers [n], position) -> (uint8 [B, H, W, C], float32 [B, K])."""
         format = self.dataset.records.format
         labels = LabelReader(self.dataset, self.split, self.labels)
         features = {format.image_key: tf.io.FixedLenFeature([], tf.string), **labels.features}
         if self._varies and format.pixels != "encoded":
             features["shape"] = tf.io.FixedLenFeature([3], tf.int64)
-        whole_batches = self._by_whole_batches()
+        whole_runs = self._by_whole_runs()
 
-        def parse(
-            position: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor], table: tf.Tensor
-        ) -> tuple[tf.Tensor, ...]:
-            records, numbers = batch
+        def parse(run: tuple[tf.Tensor, ...], table: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            records, numbers, position = run
             parsed = tf.io.parse_example(records, features)
             positions = position + tf.range(tf.size(numbers, tf.int64))
             draws = noise.uniforms(self.key, positions) if self.mirror or self.random_crop else None
             data, label_rows = parsed[format.image_key], labels(parsed, numbers, table)
-            if whole_batches:
-                return self._raw_batch(data, draws), label_rows
+            if whole_runs:
+                return self._raw_run(data, draws), label_rows
             unused = numbers
             return data, parsed.get("shape", unused), unused if draws is None else draws, label_rows
 
-        positions = tf.data.Dataset.range(start, tf.int64.max - batch_size, batch_size)
-        batches = tf.data.Dataset.zip(positions, batches, labels.table.repeat())
-        if whole_batches:
-            return batches.map(parse, num_parallel_calls=_BATCHES_AT_ONCE)
-        images = batches.map(parse).unbatch().map(self._one_image, tf.data.AUTOTUNE)
+        runs = tf.data.Dataset.zip(runs, labels.table.repeat())
+        if whole_runs:
+            return runs.map(parse, _RUNS_AT_ONCE).rebatch(batch_size)
+        images = runs.map(parse).unbatch().map(self._one_image, tf.data.AUTOTUNE)
         return images.batch(batch_size)
 
     @property
@@ -66,12 +63,12 @@ class Decoder:
         height, width, _ = self._stored_shape
         return geometry.window_size(height, width, self.size, self.dataset.survey.crop_side)
 
-    def _by_whole_batches(self) -> bool:
+    def _by_whole_runs(self) -> bool:
         if self._varies or self.dataset.records.format.pixels == "encoded":
             return False
         return not self.random_crop or self._window() == self._stored_shape[:2]
 
-    def _raw_batch(self, data: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+    def _raw_run(self, data: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
         height, width, channels = self._stored_shape
         pixels = tf.ensure_shape(
             tf.io.decode_raw(data, tf.uint8), [None, height * width * channels]
@@ -88,12 +85,31 @@ class Decoder:
             images = geometry.mirror(images, draws[:, 2] < 0.5)
         return images
 
+    def _decoded(self, data: tf.Tensor) -> tf.Tensor:
+        def decoder(ratio: int) -> Callable[[], tf.Tensor]:
+            # This op decodes PNG as well. Its default DCT is off by up to a few grey levels.
+            channels = self.dataset.description.channels
+            return lambda: tf.io.decode_jpeg(data, channels, ratio, dct_method="INTEGER_ACCURATE")
+
+        def halvings() -> tf.Tensor:
+            times_larger = tf.reduce_min(tf.io.extract_jpeg_shape(data)[:2] // list(self.size))
+            return tf.reduce_sum(tf.cast(times_larger >= _JPEG_RATIOS[1:], tf.int32))
+
+        if not self._decodes_smaller():
+            return decoder(1)()
+        branch = tf.cond(tf.io.is_jpeg(data), halvings, lambda: tf.constant(0))
+        return tf.switch_case(branch, [decoder(ratio) for ratio in _JPEG_RATIOS])
+
+    def _decodes_smaller(self) -> bool:
+        """A JPEG can be decoded at a half, a quarter or an eighth of its size, in less time."""
+        encoded = self.dataset.records.format.pixels == "encoded"
+        return encoded and (self._varies or self._window().height >= 2 * self.size.height)
+
     def _stored_image(self, data: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
         height, width, _ = self._stored_shape
         channels, pixels = self.dataset.description.channels, self.dataset.records.format.pixels
         if pixels == "encoded":
-            # This op decodes PNG as well. Its default DCT is off by up to a few grey levels.
-            return tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE")
+            return self._decoded(data)
         if not self._varies:
             shape = [channels, height, width] if pixels == "chw" else [height, width, channels]
         image = tf.reshape(tf.io.decode_raw(data, tf.uint8), shape)
@@ -103,10 +119,11 @@ class Decoder:
         self, data: tf.Tensor, shape: tf.Tensor, draws: tf.Tensor, label: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         image, channels = self._stored_image(data, shape), self.dataset.description.channels
-        if self._varies or self._window() != self._stored_shape[:2]:
+        varies = self._varies or self._decodes_smaller()
+        if varies or self._window() != self._stored_shape[:2]:
             place = draws[:2] if self.random_crop else None
             image = geometry.crop(image, self.size, self.dataset.survey.crop_side, place)
-        image.set_shape([None, None, channels] if self._varies else [*self._window(), channels])
+        image.set_shape([None, None, channels] if varies else [*self._window(), channels])
         image = geometry.resize(image, self.size)
         if self.mirror:
             image = tf.reverse(image, tf.where(draws[2:3] < 0.5)[:, 0] + 1)  # Axis 1, or none.

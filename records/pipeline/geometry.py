@@ -44,5 +44,6 @@ def resize(images: tf.Tensor, size: Size) -> tf.Tensor:
 
 def mirror(images: tf.Tensor, flip: tf.Tensor) -> tf.Tensor:
     """images [B, H, W, C], flip bool [B]."""
-    # This older op copies whole rows; tf.where would broadcast pixel by pixel.
-    return tf.raw_ops.Select(condition=flip, x=tf.reverse(images, [2]), y=images)
+    # Reversing has a fast path for three dimensions, and this older `where` copies whole images.
+    rows = tf.reverse(tf.reshape(images, [-1, *images.shape[2:]]), [1])
+    return tf.raw_ops.Select(condition=flip, x=tf.reshape(rows, tf.shape(images)), y=images)

@@ -21,6 +21,7 @@ _GROUP_CHUNKS = 128
 _ROUND_BYTES = 32 << 20
 
 _REMOTE_READERS = 16
+_RUN_BYTES = 1 << 20  # Decoding this much at a time stays in the processor's cache.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +46,12 @@ def _share(counts: np.ndarray, record_bytes: float, host: int, num_hosts: int) -
     group_records = min(count, group_chunks * counts.mean())
     slice_records = math.ceil(longest / math.ceil(group_records / round_records))
     return _Share(first, count, group_chunks, math.ceil(longest / slice_records), slice_records)
+
+
+def run_length(files: list[FileIndex]) -> int:
+    """How many records to decode together. It has no bearing on their order."""
+    record_bytes = sum(file.size for file in files) / sum(file.count for file in files)
+    return min(math.ceil(_RUN_BYTES / record_bytes), 512)
 
 
 def _permutation(count: tf.Tensor | int, key: int, counter: tf.Tensor) -> tf.Tensor:
@@ -103,7 +110,7 @@ def _records_from(path: tf.Tensor, compression: tf.Tensor, offset: tf.Tensor) ->
 def shuffled_records(
     folder: str, files: list[FileIndex], seed: int, host: int, num_hosts: int, start: int
 ) -> tf.data.Dataset:
-    """Endless runs of (records string [n], their numbers in stored order int64 [n])."""
+    """Endless runs of (records [n], their numbers in stored order [n], the first's position)."""
     counts = np.array([count for file in files for count in file.counts], np.int64)
     share = _share(counts, sum(file.size for file in files) / counts.sum(), host, num_hosts)
     chunk_table = np.stack(
@@ -115,7 +122,7 @@ def shuffled_records(
         axis=1,
     )
     file_table = [[storage.join(folder, file.name), file.compression] for file in files]
-    width = share.slice_records
+    width, run = share.slice_records, run_length(files)
 
     def plan(epoch: tf.Tensor) -> tf.data.Dataset:
         return _plan_epoch(epoch, tf.constant(counts), share, key_for(seed, "chunks"), start)
@@ -135,14 +142,24 @@ def shuffled_records(
             records.batch(width, drop_remainder=True).take(tf.shape(rounds, tf.int64)[0]),
         )
 
-    def shuffle_round(rounds: tf.Tensor, records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def shuffle_round(rounds: tf.Tensor, records: tf.Tensor) -> tuple[tf.Tensor, ...]:
         firsts, slices, positions = tf.unstack(rounds, axis=1)
         places = tf.where(tf.range(width, dtype=tf.int64) < slices[:, None])  # [n, 2]
         order = _permutation(tf.shape(places)[0], key_for(seed, "round", host), positions[0])
-        places = tf.gather(places, order[tf.maximum(start - positions[0], 0) :])
+        position = tf.maximum(positions[0], start)
+        places = tf.gather(places, order[position - positions[0] :])
         chunk, place = tf.unstack(places, num=2, axis=1)
-        shuffled = tf.gather(tf.reshape(records, [-1]), chunk * width + place)
-        return shuffled, tf.gather(firsts, chunk) + place
+        numbers = tf.gather(firsts, chunk) + place
+        return tf.reshape(records, [-1]), chunk * width + place, numbers, position
+
+    def in_runs(*round: tf.Tensor) -> tf.data.Dataset:
+        begins = tf.data.Dataset.range(0, tf.size(round[1], tf.int64), run)
+        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(round).repeat(), begins)
+
+    def gather_run(round: tuple[tf.Tensor, ...], begin: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        records, order, numbers, position = round
+        part = slice(begin, begin + run)
+        return tf.gather(records, order[part]), numbers[part], position + begin
 
     # A disk keeps up with one reader, which holds far less in memory.
     readers = min(_REMOTE_READERS, share.group_chunks) if storage.is_remote(folder) else None
@@ -152,13 +169,23 @@ def shuffled_records(
         .interleave(read_slices, share.group_chunks, num_parallel_calls=readers)
         .batch(share.group_chunks, drop_remainder=True)
         .map(shuffle_round)
+        .prefetch(1)
+        .flat_map(in_runs)
+        .map(gather_run)
     )
 
 
 @tf.autograph.experimental.do_not_convert
 def stored_records(folder: str, files: list[FileIndex]) -> tf.data.Dataset:
-    """One pass of (record, its number)."""
+    """One pass, in runs like those of `shuffled_records`."""
     names = [storage.join(folder, file.name) for file in files]
     sources = tf.data.Dataset.from_tensor_slices((names, [file.compression for file in files]))
     records = sources.flat_map(lambda name, kind: tf.data.TFRecordDataset(name, kind))
-    return tf.data.Dataset.zip(records, tf.data.Dataset.range(sum(file.count for file in files)))
+    return in_runs_of(
+        run_length(files), records, tf.data.Dataset.range(sum(f.count for f in files))
+    )
+
+
+def in_runs_of(length: int, records: tf.data.Dataset, numbers: tf.data.Dataset) -> tf.data.Dataset:
+    positions = tf.data.Dataset.range(0, tf.int64.max - length, length)
+    return tf.data.Dataset.zip(records.batch(length), numbers.batch(length), positions)

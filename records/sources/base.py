@@ -95,6 +95,7 @@ class Source(abc.ABC):
     labels: LabelSpace
     shape: tuple[int, int, int] | None = None  # If it is known that every image has it.
     pads: bool = False  # Whether its images stand on black, so that padding suits them.
+    small: bool = False  # Not worth starting other processes for, however busy the machine is.
     notes: tuple[str, ...] = ()  # What was skipped on the way.
 
     @abc.abstractmethod

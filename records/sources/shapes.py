@@ -53,6 +53,7 @@ class Shapes(Source):
     counts = {"train": COUNT}
     labels = LabelSpace(len(CLASS_NAMES), CLASS_NAMES)
     shape = (SIDE, SIDE, 3)
+    small = True
 
     def items(self, split: str, numbers: Sequence[int] | None = None) -> Iterator[Item]:
         for number in range(self.count(split)) if numbers is None else numbers:

@@ -7,7 +7,7 @@ import functools
 import os
 import posixpath
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -34,8 +34,9 @@ def _set_name(folder: str) -> str:
 
 
 def _converted(source: Source, split: str, recipe: Recipe, skip: bool) -> Iterator[Converted]:
+    each: Callable = map if source.small else ordered_map
     with Progress(f"Writing {split}", source.count(split)) as progress:
-        for image in ordered_map(functools.partial(convert, recipe), source.items(split)):
+        for image in each(functools.partial(convert, recipe), source.items(split)):
             if image.fault and not skip:
                 raise plan.unreadable([image.fault])
             if image.fault:
