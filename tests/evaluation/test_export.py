@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from configs.errors import UserError
+from records import storage
+from tests.cloud.fixtures import bucket, gcs, storage_server  # noqa: F401
+from tests.evaluation.sampling_support import (
+    assert_same_images,
+    contents,
+    documented_latents,
+    made_run,
+)
+from tests.support import run_main, tiny_run
+
+SERVE = """
+import numpy as np, tensorflow as tf
+model = tf.saved_model.load("model")
+serve, given, made = model.signatures["serving_default"], np.load("inputs.npz"), {}
+for size in 1, 3, 70:
+    parts = [
+        serve(**{name: tf.constant(given[name][at : at + size]) for name in ("z", "labels")})
+        for at in range(0, 70, size)
+    ]
+    made[str(size)] = np.concatenate([part["images"] for part in parts])
+np.savez("served.npz", called=model(given["z"], given["labels"])["images"], **made)
+"""
+
+
+def sampled(run_dir, output, *flags):
+    run_main("--mode=sample", f"--model_dir={run_dir}", f"--output={output}", *flags)
+    return np.load(output)
+
+
+@pytest.mark.portable
+def test_a_fresh_process_with_only_tensorflow_makes_the_sampled_images(tmp_path):
+    run = tiny_run(tmp_path)
+    run_main("--mode=export", f"--model_dir={run}", f"--output={tmp_path}/model", "--checkpoint=2")
+    samples = sampled(run, tmp_path / "x.npz", "--num_samples=70", "--checkpoint=2")
+    about = json.loads((tmp_path / "model/generator.json").read_text())
+    labels = np.eye(about["label_size"], dtype=np.float32)[samples["labels"]]
+    np.savez(tmp_path / "inputs.npz", z=documented_latents(70, about["z_size"]), labels=labels)
+    subprocess.run([sys.executable, "-I", "-c", SERVE], check=True, cwd=tmp_path)
+    served = np.load(tmp_path / "served.npz")
+    assert about["step"] == 2 and len(served) == 4
+    for images in served.values():
+        assert images.dtype == np.uint8
+        assert_same_images(images, samples["images"])
+
+
+def test_a_truncated_export_of_a_deep_grey_wide_attribute_run_with_attention(tmp_path):
+    settings = {"architecture": "biggan_deep", "ch": 4, "attention_resolution": 8}
+    run = made_run(tmp_path / "run [1]", "attributes", (16, 32), 1, **settings)
+    run_main("--mode=export", f"--model_dir={run.path}", "--truncation=0.5")
+    samples = sampled(run.path, tmp_path / "x.npz", "--num_samples=5", "--truncation=0.5")
+    model = tf.saved_model.load(str((tmp_path / "run [1]/export").rename(tmp_path / "model")))
+    serve = model.signatures["serving_default"]
+    assert serve.structured_outputs["images"].shape.as_list() == [None, 16, 32, 1]
+    images = serve(z=documented_latents(5, 128), labels=samples["labels"])["images"]
+    assert_same_images(images.numpy(), samples["images"])
+
+
+def test_an_export_replaces_only_an_export_and_only_when_asked(tmp_path, bucket):  # noqa: F811
+    run = tiny_run(tmp_path)
+    flags, before = ("--mode=export", f"--model_dir={run}"), contents(run)
+    with pytest.raises(UserError, match="other files"):
+        run_main(*flags, f"--output={run}", "--overwrite")
+    storage.write_bytes(f"{bucket}/model/variables/variables.data-00001-of-00002", b"old")
+    with pytest.raises(UserError, match="--overwrite"):
+        run_main(*flags, f"--output={bucket}/model")
+    run_main(*flags, f"--output={bucket}/model", "--overwrite")
+    names = [entry.name for entry in storage.list_dir(f"{bucket}/model/variables")]
+    assert names == ["variables.data-00000-of-00001", "variables.index"]
+    assert storage.exists(f"{bucket}/model/saved_model.pb") and contents(run) == before
