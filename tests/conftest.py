@@ -1,8 +1,10 @@
 import importlib.util
+import logging
 import os
 
 import pytest
 
+from configs.console import log
 from configs.environment import load_tensorflow
 
 # Google's libraries would otherwise look for the metadata server. Commands inherit these.
@@ -22,7 +24,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    load_tensorflow()
+    log.setLevel(logging.INFO)
+    tf = load_tensorflow()
+    # Replicas for the tests of tf.distribute, which can only be asked for before the first op.
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 4)
 
 
 def pytest_runtest_setup(item):

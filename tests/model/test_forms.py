@@ -1,0 +1,100 @@
+"""Every form computes what the textbook form computes."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from configs.accelerators import GENERATIONS
+from configs.config import Config
+from configs.hardware import Hardware
+from model import winograd
+from model.convolution import convolve
+from model.form import TEXTBOOK, choose_form
+from model.forward import Forward
+from tests.networks import as_tensors, random_batch, random_values, small_gan
+
+HARDWARE = [Hardware(), Hardware("gpu"), *(Hardware("tpu", 8, name) for name in GENERATIONS)]
+FORMS = {choose_form(Config(), hardware): str(hardware) for hardware in reversed(HARDWARE)}
+FORMS[choose_form(Config(rematerialize=True), Hardware())] = "rematerialised"
+
+
+def output_and_gradients(gan, form):
+    values = as_tensors(random_values(gan.generator) | random_values(gan.discriminator))
+    z = tf.random.stateless_normal([4, gan.generator.z_size], [1, 2])
+    labels = tf.constant(random_batch(gan, 4)[1])
+    with tf.GradientTape() as tape:
+        tape.watch(values)
+        images = gan.generator(Forward(values, form), z, labels)
+        logits = gan.discriminator(Forward(values, form), images, labels)
+        loss = tf.reduce_sum(logits * [1.0, -2.0, 0.5, 3.0])
+    return images, logits, tape.gradient(loss, values, unconnected_gradients="zero")
+
+
+@pytest.mark.parametrize("form", FORMS, ids=FORMS.values())
+@pytest.mark.parametrize("architecture", ["biggan", "biggan_deep"])
+def test_outputs_and_gradients_match_the_textbook(form, architecture):
+    _, gan = small_gan(resolution="16x24", ch=4, attention_resolution=8, architecture=architecture)
+    images, logits, gradients = output_and_gradients(gan, form)
+    want_images, want_logits, want_gradients = output_and_gradients(gan, TEXTBOOK)
+    np.testing.assert_allclose(images, want_images, atol=1e-4)
+    np.testing.assert_allclose(logits, want_logits, rtol=1e-4, atol=1e-3)
+    rounding = 2e-5 * max(np.abs(value).max() for value in want_gradients.values())
+    for name, want in want_gradients.items():
+        tolerance = 1e-3 * np.abs(want).max() + rounding
+        np.testing.assert_allclose(gradients[name], want, atol=tolerance, err_msg=name)
+
+
+def test_only_biases_without_a_gradient_go_untrained():
+    _, gan = small_gan(resolution=32, attention_resolution=8)
+    gradients = output_and_gradients(gan, TEXTBOOK)[2]
+    sizes = {w: np.abs(gradients[w.name]).max() for w in gan.generator.weights}
+    idle = [size for weight, size in sizes.items() if not weight.trained]
+    assert len(idle) == 7
+    assert max(idle) < 0.01 * min(size for weight, size in sizes.items() if weight.trained)
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("resample", ["", "up", "pool"])
+def test_winograd_matches_the_direct_convolution(resample):
+    x = tf.random.stateless_normal([3, 8, 12, 96], [0, 1])
+    kernel = tf.random.stateless_normal([3, 3, 96, 104], [0, 2])
+    assert winograd.pays(x, kernel, resample)
+    results = []
+    for form in (choose_form(Config(), Hardware()), TEXTBOOK):
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            y = convolve(x, kernel, resample, form)
+        upstream = tf.random.stateless_normal(y.shape, [0, 3])
+        results.append([y, *tape.gradient(y, [x, kernel], upstream)])
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_allclose(got, want, atol=5e-5 * np.abs(want).max())
+
+
+def test_winograd_leaves_sizes_that_its_tiles_do_not_fit():
+    assert not winograd.pays(tf.zeros([64, 6, 8, 128]), tf.zeros([3, 3, 128, 128]), "")
+
+
+@pytest.mark.parametrize(
+    "precision, has_bfloat16, dtype",
+    [
+        ("auto", True, tf.bfloat16),
+        ("auto", False, tf.float32),
+        ("float32", True, tf.float32),
+        ("bfloat16", False, tf.bfloat16),
+    ],
+)
+def test_precision_follows_the_hardware_unless_asked(precision, has_bfloat16, dtype):
+    hardware = Hardware("tpu", has_bfloat16=has_bfloat16)
+    assert choose_form(Config(precision=precision), hardware).dtype == dtype
+
+
+@pytest.mark.portable
+def test_bfloat16_keeps_results_in_float32_and_near_the_truth():
+    _, gan = small_gan(ch=4, attention_resolution=8)
+    form = choose_form(Config(precision="bfloat16"), Hardware())
+    images, logits, gradients = output_and_gradients(gan, form)
+    want = output_and_gradients(gan, dataclasses.replace(form, dtype=tf.float32))[0]
+    assert {tensor.dtype for tensor in (images, logits, *gradients.values())} == {tf.float32}
+    assert 1e-4 < np.abs(images - want).mean() < 0.03
