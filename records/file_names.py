@@ -44,11 +44,11 @@ def parse(name: str, split_suffix: bool = True) -> FileName:
     # A number before the level, as in `faces-2020-r05`, is part of the stem.
     if total is None and not level and (found := _NUMBER.search(stem)):
         stem, number = stem[: found.start()], int(found[1])
-    if (found := _SPLIT.search(stem)) and (split_suffix or not found.start()):
+    held_out = stem.startswith("validation-")
+    stem = stem.removeprefix("validation-")
+    if split_suffix and (found := _SPLIT.search(stem)):
         stem, split = stem[: found.start()], SPLIT_NAMES[found[1]]
-    if stem.startswith("validation-"):
-        stem, split = stem.removeprefix("validation-"), "validation"
-    return FileName(stem, split, level, number, total)
+    return FileName(stem, "validation" if held_out else split, level, number, total)
 
 
 def with_shard(name: str, number: int) -> str:

@@ -209,4 +209,6 @@ def find_set(path: str) -> RecordSet:
     metadata = format.read_metadata(folder)
     if not found.only_set and found.records[0].file.name not in metadata.counts:
         metadata = Metadata()  # It describes another set in the folder.
+    if metadata.label_file and found.whole_folder and not splits["train"].label_file:
+        faults.append(f"{storage.join(folder, metadata.label_file)} is missing")
     return RecordSet(folder, format, splits, metadata, tuple(faults))

@@ -27,6 +27,7 @@ class Metadata:
     vector_size: int = 0
     vector_names: tuple[str, ...] = ()
     counts: dict[str, int] = dataclasses.field(default_factory=dict)  # Records, by file name.
+    label_file: str = ""  # Of the training split.
     origin: str = ""  # Identifies what the set was made from.
 
 
@@ -50,6 +51,7 @@ def read_sidecar(folder: str) -> Metadata:
             vector_size=int(stored.get("vector_size", 0)),
             vector_names=tuple(map(str, stored.get("vector_names", ()))),
             counts={name: int(count) for name, count in stored.get("counts", {}).items()},
+            label_file=str(stored.get("label_file", "")),
             origin=str(stored.get("origin", "")),
         )
     except (AttributeError, TypeError, ValueError):

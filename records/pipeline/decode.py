@@ -92,7 +92,9 @@ class Decoder:
             return lambda: tf.io.decode_jpeg(data, channels, ratio, dct_method="INTEGER_ACCURATE")
 
         def halvings() -> tf.Tensor:
-            times_larger = tf.reduce_min(tf.io.extract_jpeg_shape(data)[:2] // list(self.size))
+            # A third is left to spare, so that the resize's filter decides the look.
+            sides = tf.io.extract_jpeg_shape(data)[:2]
+            times_larger = tf.reduce_min(3 * sides // [4 * side for side in self.size])
             return tf.reduce_sum(tf.cast(times_larger >= _JPEG_RATIOS[1:], tf.int32))
 
         if not self._decodes_smaller():
@@ -103,7 +105,7 @@ class Decoder:
     def _decodes_smaller(self) -> bool:
         """A JPEG can be decoded at a half, a quarter or an eighth of its size, in less time."""
         encoded = self.dataset.records.format.pixels == "encoded"
-        return encoded and (self._varies or self._window().height >= 2 * self.size.height)
+        return encoded and (self._varies or 3 * self._window().height >= 8 * self.size.height)
 
     def _stored_image(self, data: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
         height, width, _ = self._stored_shape

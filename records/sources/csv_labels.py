@@ -157,12 +157,12 @@ def read(source: str, data: bytes, finder: ImageFinder) -> LabelTable:
     def name_in(cells: list[str]) -> str:
         return cells[name_column] if name_column < len(cells) else ""
 
-    first = next(
-        number
-        for number, (_, cells) in enumerate(rows)
-        if len(cells) > 1
-        and (pictures.has_picture_name(name_in(cells)) or finder.find(name_in(cells)))
-    )
+    # A heading such as `image` may happen to be an image's name without its extension.
+    names = [name_in(cells) if len(cells) > 1 else "" for _, cells in rows]
+    starts = [number for number, name in enumerate(names) if pictures.has_picture_name(name)]
+    if len(starts) < len(finder.images):
+        starts += [number for number, name in enumerate(names) if finder.find(name)]
+    first = min(starts)
     width = max(len(cells) for _, cells in rows[first:] if finder.find(name_in(cells)))
     header = _header(rows[:first], width, name_column)
     named = (

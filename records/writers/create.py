@@ -138,7 +138,15 @@ def create(
         for split_files in files.values():
             split_files.finish(space)
         written = files["train"].counts | files["validation"].counts
-        write_sidecar(staging, Metadata(**dataclasses.asdict(space), counts=written, origin=origin))
+        write_sidecar(
+            staging,
+            Metadata(
+                **dataclasses.asdict(space),
+                counts=written,
+                label_file=files["train"].label_file,
+                origin=origin,
+            ),
+        )
     if not quiet:
         _report_classes(space, files["train"].labels)
     written_counts = {split: len(files[split].labels) for split in files if files[split].labels}

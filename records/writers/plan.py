@@ -78,8 +78,8 @@ def label_space(source: Source, options: CreateOptions) -> LabelSpace:
 def _default_size(shapes: collections.Counter, fit: str) -> Size:
     sizes = {Size(*shape[:2]) for shape in shapes}
     size = next(iter(sizes))
-    tiny_square = size.height == size.width and size.height in (4, 8)
-    if len(sizes) == 1 and (is_buildable(size) or tiny_square):
+    power_of_two = size.height == size.width and size.height in (4 << n for n in range(9))
+    if len(sizes) == 1 and (power_of_two or (is_buildable(size) and fit != "pad")):
         return size
     if fit == "pad":
         return typical_size([(2 * max(shape[:2]) - 1,) * 2 for shape in shapes.elements()])

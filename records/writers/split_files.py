@@ -20,6 +20,7 @@ class SplitFiles(contextlib.ExitStack):
         self._place = first._replace(shard=-1)
         self._files: dict[str, BinaryIO] = {}
         self.counts: dict[str, int] = {}  # Records, by file name.
+        self.label_file = ""
         self.labels: list[int | None] = []
         self._vectors: list[np.ndarray | None] = []
 
@@ -52,5 +53,6 @@ class SplitFiles(contextlib.ExitStack):
         self.close()
         rows = self.labels if space.num_classes else self._vectors if space.vector_size else [None]
         if not self._writer.labels_inside and all(row is not None for row in rows):
-            path = storage.join(self._folder, f"{prefixed(self._place)}-rxx.labels")
+            self.label_file = f"{prefixed(self._place)}-rxx.labels"
+            path = storage.join(self._folder, self.label_file)
             label_file.write(path, np.array(rows), space.num_classes)
