@@ -28,7 +28,9 @@ def chart(
     series = {name: rows for name, points in lines.items() if len(rows := _reduced(points))}
     if not series:
         return ""
-    values = np.concatenate([rows[:, 1:].ravel() for rows in series.values()])
+    # The wild first steps of a long curve may leave the frame, or they would flatten the rest.
+    settled = (rows[len(rows) // _MOST_DOTS :, 1:] for rows in series.values())
+    values = np.concatenate([rows.ravel() for rows in settled])
     scale = _Scale([*values, *([] if floor is None else [floor])])
     last = max(1, *(max(lines[name]) for name in series))
 
@@ -87,7 +89,7 @@ class _Scale:
 
     def place(self, value: float) -> float:
         """In percent from the top."""
-        height = math.log10(value) if self.is_log else value
+        height = math.log10(max(value, 1e-300)) if self.is_log else value
         return 100 * (self._high - height) / (self._high - self._low)
 
 

@@ -2,6 +2,8 @@
 
 import threading
 
+import tensorflow as tf
+
 from configs.console import log
 from configs.errors import UserError
 from evaluation.report import neighbours
@@ -43,7 +45,7 @@ def _search(run: Run) -> neighbours.Neighbours | str:
     """The nearest training images, or why there are none."""
     try:
         return neighbours.search(run, checkpoints.find_step(run.path, run.config.checkpoint))
-    except UserError as error:
+    except (UserError, OSError, tf.errors.OpError) as error:  # The rest is still worth having.
         log.warning(f"The report leaves out the nearest training images. {error}")
         return str(error)
 

@@ -10,6 +10,8 @@ from evaluation.scoring.scores import PLOT_FILE
 from records import storage
 from training.run import Run
 
+_WIDEST_SMALL_IMAGE = 128  # A grid has so many of these across that on a phone it scrolls.
+
 
 def grids(run: Run, best: int | None, caption: Callable[[int], str]) -> str:
     """A slider through the grids. Without scripts, the last one shows."""
@@ -37,12 +39,14 @@ def grids(run: Run, best: int | None, caption: Callable[[int], str]) -> str:
     note = "The same latents at each checkpoint" + (", one row per class." if rows else ".")
     if len(frames) < len(steps):
         note += f" {len(frames)} of the {len(steps)} grids are here; all are in samples/."
+    kind = ' class="many-columns"' * (run.config.resolution.width <= _WIDEST_SMALL_IMAGE)
     return (
         f'<p>{note}</p><div class="card"><div class="controls">'
         f'<output id="caption">{escape(frames[last][0])}</output>{switch}'
         f'<input id="slider" type="range" min="0" max="{last}" value="{last}" '
         f'aria-label="Checkpoint" autocomplete="off"{" disabled" * (not last)}></div>'
-        f'<div class="sheet">{f"<ol>{labels}</ol>" if rows else ""}<div>{images}</div></div></div>'
+        f'<div class="sheet">{f"<ol>{labels}</ol>" if rows else ""}'
+        f"<div{kind}>{images}</div></div></div>"
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from html import escape
+from typing import TypeGuard
 
 from evaluation.report.charts import chart, number
 from evaluation.report.verdict import Verdict, best_step, judge
@@ -100,5 +101,5 @@ def _describe(key: str) -> tuple[str, str]:
     return _METRICS.get(key, (key, ""))
 
 
-def _is_score(value: object) -> bool:
+def _is_score(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and math.isfinite(value)

@@ -30,6 +30,7 @@ def check_size(plan: Plan) -> None:
         most = min(most, plan.count * _LONGEST_GIF_SIDE // max(sides))
     if plan.count > most:
         smaller = "--num_samples" + " or --frames" * (plan.frames > 1)
+        smaller += ", name fewer attributes in --sweep" * plan.has_attribute_rows
         raise UserError(
             f"{plan.count:,} images of {size} px do not fit one picture, which holds at most "
             f"{most:,}. Lower {smaller}, or give an .npz or a folder as --output."

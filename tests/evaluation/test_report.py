@@ -65,8 +65,8 @@ def test_the_verdict(values, lower_is_better, answer):
     assert answer in judge("SWD", by_step, lower_is_better, floor).answer
 
 
-def test_a_chart_of_a_long_run_is_small_and_keeps_its_spike():
-    points = dict.fromkeys(range(250_000), 0.0) | {123_457: 40.0, 7: float("nan")}
+def test_a_chart_of_a_long_run_is_small_and_is_scaled_to_its_later_spike():
+    points = dict.fromkeys(range(250_000), 0.0) | {3: 9e9, 123_457: 40.0, 7: float("nan")}
     drawn = charts.chart("Loss", "", {"G": points})
     assert len(drawn) < 12_000 and "nan" not in drawn and ">40</i>" in drawn
 
@@ -136,6 +136,15 @@ def test_a_generator_that_copies_is_shown_beside_its_originals(tmp_path, monkeyp
     monkeypatch.setattr(neighbours, "_MOST_IMAGES", 12)
     refresh_report(run, with_neighbours=True)
     assert "Searched 12 of the 20 training images" in page_of(run)
+
+
+def test_large_grey_images_are_compared_and_shown_smaller():
+    blocks = np.random.RandomState(0).randint(0, 256, (9, 2, 4, 1), np.uint8)
+    images = blocks.repeat(128, 1).repeat(128, 2)
+    nearest = neighbours.Nearest(images[6:7])
+    nearest.feed(images)
+    assert nearest.images.shape == (1, 5, 113, 226, 1) and nearest.distances[0, 0] < 0.5
+    np.testing.assert_array_equal(nearest.images[0, 0, 20::57, 20::57], blocks[6])
 
 
 def test_a_report_elsewhere_leaves_the_run_alone(tmp_path):
