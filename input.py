@@ -21,6 +21,7 @@ from records.pipeline.noise import key_for
 
 _CHOICES = {"labels": ("classes", "attributes", "none"), "crop": ("auto", "center", "random")}
 _SPREAD_BATCH = 64
+_MAX_SPREAD_CHUNKS = 2048  # In a bucket, one record may cost the fetch of its whole chunk.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,8 +145,11 @@ def read_spread(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `count` images and labels from all over a split, in a seeded random order."""
     check_input(dataset, options, split)
-    numbers = random_access.spread(dataset.description.splits[split], count, options.seed)
-    payloads = random_access.fetch(dataset.records.folder, _files(dataset, options, split), numbers)
+    files = _files(dataset, options, split)
+    chunks = sum(len(file.counts) for file in files)
+    places = _MAX_SPREAD_CHUNKS if chunks > _MAX_SPREAD_CHUNKS else None
+    numbers = random_access.spread(dataset.description.splits[split], count, options.seed, places)
+    payloads = random_access.fetch(dataset.records.folder, files, numbers)
     columns = map(tf.data.Dataset.from_tensor_slices, (tf.constant(payloads, tf.string), numbers))
     runs = order.in_runs_of(_SPREAD_BATCH, *columns)
     batches = _decoder(dataset, options, split)(runs, _SPREAD_BATCH)

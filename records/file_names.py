@@ -39,13 +39,13 @@ def parse(name: str, split_suffix: bool = True) -> FileName:
         stem, number, total = stem[: found.start()], int(found[1]), int(found[2])
     if found := _TFDS.fullmatch(name):
         return FileName(found[1], SPLIT_NAMES.get(found[2], found[2]), "", number, total)
+    held_out = stem.startswith("validation-")
+    stem = stem.removeprefix("validation-")
     if found := _LEVEL.search(stem):
         stem, level = stem[: found.start()], found[1]
     # A number before the level, as in `faces-2020-r05`, is part of the stem.
     if total is None and not level and (found := _NUMBER.search(stem)):
         stem, number = stem[: found.start()], int(found[1])
-    held_out = stem.startswith("validation-")
-    stem = stem.removeprefix("validation-")
     if split_suffix and (found := _SPLIT.search(stem)):
         stem, split = stem[: found.start()], SPLIT_NAMES[found[1]]
     return FileName(stem, "validation" if held_out else split, level, number, total)

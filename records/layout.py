@@ -6,6 +6,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from configs.console import log
 from configs.errors import UserError
 from records import file_names, listing, storage, tfrecord
 from records.example import BadRecord, Features
@@ -190,7 +191,11 @@ def find_set(path: str) -> RecordSet:
         )
     groups = _groups(folder, found.records)
     sound = [group for group in groups if group.level]
-    faults = [group.fault for group in groups if group.fault]
+    stems = {group.members[0].name.stem for group in sound}
+    ours = [group for group in groups if not stems or group.members[0].name.stem in stems]
+    faults = [group.fault for group in ours if group.fault]
+    for stray in (group for group in groups if group not in ours):
+        log.warning(f"Ignoring {stray.fault}.")
     if not sound and faults:
         raise listing.Unreadable(faults)
     if not sound:

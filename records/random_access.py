@@ -14,17 +14,27 @@ _REMOTE_READERS = 16
 _RECORDS_WORTH_A_REQUEST_EACH = 4
 
 
-def spread(total: int, count: int, seed: int) -> np.ndarray:
-    """Up to `count` of range(total): one from each equal stretch, in random order."""
+def spread(total: int, count: int, seed: int, places: int | None = None) -> np.ndarray:
+    """Up to `count` of range(total), in random order: one from each equal stretch of it.
+
+    With fewer `places` than that, there are that many stretches, and each gives a run.
+    """
     count = min(count, total)
+    if not count:
+        return np.zeros(0, np.int64)
+    places = min(places or count, count)
+    taken = np.arange(places + 1, dtype=np.int64) * count // places
+    bounds, lengths = taken * total // count, np.diff(taken)
     random = np.random.RandomState(seed % 2**32)
-    bounds = np.arange(count + 1, dtype=np.int64) * total // max(count, 1)
-    return random.permutation(random.randint(bounds[:-1], bounds[1:]))
+    firsts = random.randint(bounds[:-1], bounds[1:] - lengths + 1)
+    return random.permutation(np.repeat(firsts - taken[:-1], lengths) + np.arange(count))
 
 
-def _from_chunk(path: str, file: FileIndex, chunk: int, places: list[int]) -> list[bytes]:
-    """places: ascending, counted from the chunk's first record."""
-    first, offset = sum(file.counts[:chunk]), file.offsets[chunk]
+def _from_chunk(
+    path: str, file: FileIndex, chunk: int, first: int, places: list[int]
+) -> list[bytes]:
+    """places: ascending, counted from the chunk's first record, whose number is `first`."""
+    offset = file.offsets[chunk]
 
     def records_in(place: int, start: int, length: int) -> Iterator[tfrecord.Record]:
         data = io.BytesIO(storage.read_bytes(path, start, length))
@@ -38,7 +48,8 @@ def _from_chunk(path: str, file: FileIndex, chunk: int, places: list[int]) -> li
     elif file.compression:
         records = tfrecord.read_all(path, file.compression)
     else:
-        records = records_in(0, offset, [*file.offsets, file.size][chunk + 1] - offset)
+        end = file.offsets[chunk + 1] if chunk + 1 < len(file.offsets) else file.size
+        records = records_in(0, offset, end - offset)
     wanted = {first + place for place in places}
     chosen = itertools.islice((r for r in records if r.number in wanted), len(places))
     payloads = [record.payload for record in tfrecord.verified(chosen, path)]
@@ -56,8 +67,10 @@ def fetch(folder: str, files: list[FileIndex], numbers: np.ndarray) -> list[byte
 
     def read(owner: int) -> list[bytes]:
         file, chunk = chunks[owner]
-        places = ascending[owners == owner] - starts[owner]
-        return _from_chunk(storage.join(folder, file.name), file, chunk, places.tolist())
+        begin, end = np.searchsorted(ascending, starts[owner : owner + 2])
+        places = (ascending[begin:end] - starts[owner]).tolist()
+        first = int(starts[owner] - starts[owner - chunk])
+        return _from_chunk(storage.join(folder, file.name), file, chunk, first, places)
 
     readers = _REMOTE_READERS if storage.is_remote(folder) else 1
     with concurrent.futures.ThreadPoolExecutor(readers) as pool:

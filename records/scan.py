@@ -3,12 +3,11 @@
 import array
 import concurrent.futures
 import dataclasses
-import functools
 
-from configs.console import Progress
 from records import pictures, storage, tfrecord
 from records.example import BadRecord, Features
 from records.index import FileIndex, index_file
+from records.progress import ByteProgress
 from records.record_set import DataFile, Level, RecordSet
 
 _SHAPES_PER_FILE = 64  # Once sizes are known to vary, a sample of them is enough.
@@ -81,18 +80,22 @@ def scan_level(
 
     def scan_file(file: DataFile) -> tuple[FileIndex, Contents]:
         path, contents = records.path(file.name), Contents()
-        visit = functools.partial(_note, records, level, path, contents) if read_contents else None
+
+        def visit(record: tfrecord.Record) -> None:
+            progress.add_bytes(len(record.payload) + tfrecord.FRAME_BYTES)
+            if read_contents:
+                _note(records, level, path, contents, record)
+
         return index_file(path, file.name, file.size, visit, one_length), contents
 
     indexes, found = [], []
     pool = concurrent.futures.ThreadPoolExecutor(_REMOTE_READERS)
     each = pool.map if storage.is_remote(records.folder) else map
     try:
-        with Progress("Indexing", len(level.files), "files") as progress:
+        with ByteProgress("Indexing", sum(file.size for file in level.files)) as progress:
             for index, contents in each(scan_file, level.files):
                 indexes.append(index)
                 found.append(contents)
-                progress.advance()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     return indexes, found

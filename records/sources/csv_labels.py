@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from configs.console import log
@@ -18,7 +19,8 @@ _ROW_NUMBER_HEADERS = ("", "#", "id", "index", "unnamed:_0")
 _TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 _MISSING = ("", "n/a", "#n/a", "na", "nan", "null", "-")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
-_THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_NAME_HEADER = re.compile(r"file|image|img|name|path|photo|picture", re.IGNORECASE)
 _ROWS_TO_TRY = 2000
 
 Row = tuple[int, list[str]]  # Line number, cells.
@@ -41,7 +43,8 @@ def decode_text(data: bytes) -> str:
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
     lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    trimmed = (line.strip() for line in lines) if delimiter == " " else lines
+    reader = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=delimiter != "\t")
     for cells in reader:
         if any(cell.strip() for cell in cells):
             yield reader.line_num, [" ".join(cell.split()) for cell in cells]
@@ -69,7 +72,9 @@ def _layout(source: str, text: str, finder: ImageFinder) -> tuple[str, int]:
 
 def _header(above: list[Row], width: int, name_column: int) -> list[str]:
     """The last row above the data that is no title or remark. Empty if there is none."""
-    for _, cells in reversed(above):
+    headed = [row for row in above if _NAME_HEADER.search("".join(row[1][name_column:][:1]))]
+    full = [(line, cells) for line, cells in headed if len(cells) >= width and cells[width - 1]]
+    for _, cells in reversed(full or above):  # A row of units may lie below the headings.
         if len(cells) == width - 1 and name_column == 0 and sum(map(bool, cells)) > 1:
             return ["", *cells]  # As CelebA and R write it, with no heading for the names.
         if sum(map(bool, cells)) > 1 or (len(cells) > 1 and not cells[0]):
@@ -77,9 +82,11 @@ def _header(above: list[Row], width: int, name_column: int) -> list[str]:
     return []
 
 
-def _number(cell: str) -> float | None:
-    text = cell.lower().replace("\u2212", "-").removeprefix("'")
-    if _NUMBER.fullmatch(text) and not _THOUSANDS_OR_DECIMAL.fullmatch(text):
+def _number(cell: str, decimal_commas: bool) -> float | None:
+    """None if it is none, or if it could as well be a thousand times larger."""
+    text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").removeprefix("'")
+    doubt = _THOUSANDS_OR_DECIMAL.fullmatch(text)
+    if _NUMBER.fullmatch(text) and not (doubt and (doubt[1] == ",") != decimal_commas):
         return float(text.replace(",", "."))
     return _TRUTH.get(text)
 
@@ -89,6 +96,8 @@ def _value_columns(
 ) -> list[int]:
     cells = dict(enumerate(zip(*rows, strict=True)))
     columns = [c for c in cells if c != name_column and any(cells[c])]
+    if empty := [name for c, name in enumerate(header) if name and not any(cells[c])]:
+        log.warning(f"{source}: these columns are empty: {', '.join(empty)}.")
     if not columns:
         raise UserError(f"{source} names images but gives no labels. Add a column for them.")
     if len(columns) == 1:
@@ -102,7 +111,7 @@ def _value_columns(
     values = [
         c for c in columns if keys[c] not in _ROW_NUMBER_HEADERS or len(set(cells[c])) < len(rows)
     ]
-    numeric = [c for c in values if any(_number(cell) is not None for cell in cells[c])]
+    numeric = [c for c in values if any(_number(cell, False) is not None for cell in cells[c])]
     chosen = [c for c in values if keys[c] in _CLASS_HEADERS][:1] or numeric or values
     if len(chosen) != 1 and not numeric:
         raise UserError(
@@ -121,9 +130,12 @@ def _to_table(
         name = header[column] if header else f"column {column + 1}"
         return UserError(f"{source}, {place}: {name} is {cell!r}. Expected {expected}.")
 
+    distinct = {row[column] for _, row in rows.values() for column in columns}
+    commas = any("," in cell and _number(cell, False) is not None for cell in distinct)
+    number_of = {cell: _number(cell, commas) for cell in distinct}
     if len(columns) == 1:
         cells = {image: row[columns[0]] for image, (_, row) in rows.items()}
-        numbers = {image: _number(cell) for image, cell in cells.items()}
+        numbers = {image: number_of[cell] for image, cell in cells.items()}
         others = {cells[image].lower() for image, number in numbers.items() if number is None}
         if (others - set(_MISSING)) or all(cell.lower() in _TRUTH for cell in cells.values()):
             for image in (image for image, cell in cells.items() if cell.lower() in ("", "#n/a")):
@@ -134,7 +146,7 @@ def _to_table(
             return label_table.from_ids(source, ids)
     vectors = {}
     for image, (place, row) in rows.items():
-        values = [_number(row[column]) for column in columns]
+        values = [number_of[row[column]] for column in columns]
         if None in values:
             column = columns[values.index(None)]
             raise refuse(place, column, row[column], "a number (as 1234.5), yes or no")

@@ -1,6 +1,5 @@
 """Image files in a folder or a zip, labelled by subfolders, `dataset.json` or a table."""
 
-import contextlib
 import posixpath
 from collections.abc import Iterator, Sequence
 
@@ -17,14 +16,15 @@ MAX_LABEL_FILE_BYTES = 1 << 30
 _NEVER_IMAGES = (".txt", ".json", ".csv", ".tsv", ".xml", ".xmp", ".md", ".npy", ".tfrecords")
 
 
-def _is_image(tree: Folder | Zip, name: str) -> bool:
-    if pictures.has_picture_name(name):
-        return True
-    if name.lower().endswith(_NEVER_IMAGES):
-        return False
-    with contextlib.suppress(UserError, OSError):
-        return pictures.has_picture_start(tree.read(name, 16))
-    return False
+def _images_in(tree: Folder | Zip) -> list[str]:
+    """By file name first: numbered images keep their order, whatever folders they are in."""
+    images = {name for name in tree.sizes if pictures.has_picture_name(name)}
+    # A pipe or a device has no size, and may never answer.
+    others = [name for name, size in tree.sizes.items() if size and name not in images]
+    others = [name for name in others if not name.lower().endswith(_NEVER_IMAGES)]
+    starts = zip(others, tree.starts(others), strict=True)
+    images |= {name for name, start in starts if pictures.has_picture_start(start)}
+    return sorted(images, key=lambda name: (posixpath.basename(name), name))
 
 
 def _by_split(images: list[str]) -> dict[str, dict[str, str]]:
@@ -52,11 +52,7 @@ class ImageFiles(Source):
     def __init__(self, tree: Folder | Zip, labels: str = "auto"):
         """labels: auto, folders, none, or the path of a CSV or JSON file."""
         self.tree, self.path, self.format = tree, tree.path, tree.format
-        # By file name first: numbered images keep their order, whatever folders they are in.
-        images = sorted(
-            (name for name in tree.sizes if _is_image(tree, name)),
-            key=lambda name: (posixpath.basename(name), name),
-        )
+        images = _images_in(tree)
         self._splits = _by_split(images)
         self._label_files = 0
         self._table = self._find_labels(images, labels) if images else LabelTable()

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -80,20 +81,26 @@ def match_rows(
     return matched, unused
 
 
+def _printable(name: str) -> str:
+    """Without control codes, and the bytes of a file's name that are not valid Unicode."""
+    name = re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]", "", name)
+    return name.encode("utf-8", "replace").decode()
+
+
 def from_names(names: dict[str, str]) -> LabelTable:
     """Classes in alphabetical order (numbers in theirs). `Cat` and `cat` are one class."""
 
     def key(name: str) -> tuple[int, str]:
-        plain = unicodedata.normalize("NFC", name).casefold()
+        plain = unicodedata.normalize("NFKC", _printable(name)).casefold().rstrip(". ")
         return (len(plain) if plain.isdigit() else 1 << 30), plain
 
     spellings: dict[tuple[int, str], str] = {}
     for name in dict.fromkeys(names.values()):
         spellings.setdefault(key(name), name)
     ids = {sort_key: label for label, sort_key in enumerate(sorted(spellings))}
-    # A name that is not valid Unicode on the disk could not be printed.
-    class_names = tuple(spellings[k].encode("utf-8", "replace").decode() for k in ids)
-    classes = {image: ids[key(name)] for image, name in names.items()}
+    class_names = tuple(_printable(spellings[sort_key]) for sort_key in ids)
+    by_name = {name: ids[key(name)] for name in set(names.values())}
+    classes = {image: by_name[name] for image, name in names.items()}
     return LabelTable(LabelSpace(len(ids), class_names), classes)
 
 

@@ -1,7 +1,7 @@
 """Opens whatever a path holds as a source of images."""
 
 from configs.errors import UserError
-from records import storage
+from records import pictures, storage
 from records.detect import open_dataset
 from records.layout import NoRecords
 from records.sources import idx
@@ -9,6 +9,8 @@ from records.sources.base import Source
 from records.sources.from_records import RecordSource
 from records.sources.image_files import ImageFiles
 from records.sources.trees import Folder, Zip
+
+_MAX_PREVIEWS = 2  # So few images beside a zip are no data set.
 
 
 def _tree(path: str, leave_out: str) -> Folder | Zip | None:
@@ -26,14 +28,14 @@ def open_images(path: str, labels: str = "auto", leave_out: str = "") -> Source 
         tree = _tree(path, leave_out)
         if tree is None:
             return None
-        if (files := ImageFiles(tree, labels)).counts["train"]:
-            return files
-    zips = [name for name in tree.sizes if name.lower().endswith(".zip")]
-    if isinstance(tree, Folder) and len(zips) > 1:
+        zips = [name for name in tree.sizes if name.lower().endswith(".zip")]
+        loose = sum(map(pictures.has_picture_name, tree.sizes))
+        if isinstance(tree, Zip) or not zips or loose > _MAX_PREVIEWS:
+            files = ImageFiles(tree, labels)
+            return files if files.counts["train"] else None
+    if len(zips) > 1:
         raise UserError(f"{path} holds several zips: {', '.join(zips[:5])}. Give the path of one.")
-    if isinstance(tree, Folder) and zips:
-        return open_images(storage.join(path, zips[0]), labels)
-    return None
+    return open_images(storage.join(path, zips[0]), labels)
 
 
 def open_source(path: str, labels: str = "auto") -> Source:

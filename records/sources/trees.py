@@ -16,6 +16,7 @@ from records.sources.base import MAX_FILE_BYTES
 
 MAX_EXPANSION = 200  # Of a whole zip, once it expands to more than a gigabyte.
 _ALWAYS_ALLOWED_BYTES = 1 << 30
+_START_BYTES = 16
 
 # Gives a file's content as an Item holds it.
 Reader = Callable[[str], str | bytes | BadPicture]
@@ -40,10 +41,15 @@ class Folder:
             elif os.path.realpath(path) not in closed:
                 self._add(path, f"{prefix}{entry.name}/", closed)
 
-    def read(self, name: str, length: int | None = None) -> bytes:
-        if not self.sizes[name]:  # A pipe or a device has no size, and may never answer.
-            return b""
-        return storage.read_bytes(storage.join(self.path, name), 0, length)
+    def read(self, name: str) -> bytes:
+        return storage.read_bytes(storage.join(self.path, name))
+
+    def starts(self, names: list[str]) -> Iterator[bytes]:
+        for name in names:
+            try:
+                yield storage.read_bytes(storage.join(self.path, name), 0, _START_BYTES)
+            except (OSError, UserError):
+                yield b""
 
     @contextlib.contextmanager
     def reader(self) -> Iterator[Reader]:
@@ -102,9 +108,15 @@ class Zip:
         except self._DAMAGE as error:
             return BadPicture(f"it cannot be unpacked ({error})")
 
-    def read(self, name: str, length: int | None = None) -> bytes:
+    def starts(self, names: list[str]) -> Iterator[bytes]:
         with self._opened() as archive:
-            data = self._read(archive, name, length)
+            for name in names:
+                start = self._read(archive, name, _START_BYTES)
+                yield start if isinstance(start, bytes) else b""
+
+    def read(self, name: str) -> bytes:
+        with self._opened() as archive:
+            data = self._read(archive, name, None)
         if isinstance(data, BadPicture):
             raise UserError(f"{self.path}/{name}: {data}.")
         return data

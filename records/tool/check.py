@@ -16,6 +16,7 @@ from records.layout import NoRecords, find_set
 from records.listing import Unreadable
 from records.parallel import ordered_map
 from records.pictures import BadPicture, format_shape
+from records.progress import ByteProgress
 from records.record_set import Level, RecordSet
 from records.scan import attributes_of
 from records.sources.base import Item, Source
@@ -58,18 +59,18 @@ class _SetCheck:
         self._counts: collections.Counter = collections.Counter()  # By file name.
         self._cut_short: list[tfrecord.Damage] = []
 
-    def _read(self, level: Level, progress: Progress) -> Iterator[tuple[str, tfrecord.Record]]:
+    def _read(self, level: Level, progress: ByteProgress) -> Iterator[tuple[str, tfrecord.Record]]:
         for file in level.files:
             path = self._records.path(file.name)
             try:
                 for record in tfrecord.read_all(path, tfrecord.compression_of(path)):
                     self._counts[file.name] += 1
+                    progress.add_bytes(len(record.payload) + tfrecord.FRAME_BYTES)
                     yield path, record
             except tfrecord.Damage as damage:
                 self._cut_short.append(damage)
-            progress.advance()
 
-    def _level_faults(self, split: str, level: Level, progress: Progress) -> Iterator[str]:
+    def _level_faults(self, split: str, level: Level, progress: ByteProgress) -> Iterator[str]:
         format, levels = self._records.format, self._records.splits[split].levels
         one_size = format.pixels == "chw" or len(levels) > 1
         no_label = -1 if split != "train" else 0  # TFDS marks a test image's hidden label so.
@@ -119,8 +120,9 @@ class _SetCheck:
     def faults(self) -> Iterator[str]:
         yield from self._records.faults
         splits = self._records.splits
-        files = sum(len(level.files) for split in splits.values() for level in split.levels)
-        with Progress("Checking", files, "files") as progress:
+        levels = [level for split in splits.values() for level in split.levels]
+        size = sum(file.size for level in levels for file in level.files)
+        with ByteProgress("Checking", size) as progress:
             for name, split in splits.items():
                 for level in split.levels:
                     yield from self._level_faults(name, level, progress)

@@ -23,6 +23,7 @@ class Recipe:
     enlarge: bool  # Whether `pad` enlarges a small image before it pads.
     classes: bool
     vectors: bool
+    shape: pictures.Shape | None  # Of every result, if they share one.
 
 
 class Converted(NamedTuple):

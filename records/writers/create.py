@@ -150,5 +150,4 @@ def create(
     if not quiet:
         _report_classes(space, files["train"].labels)
     written_counts = {split: len(files[split].labels) for split in files if files[split].labels}
-    shape = (*recipe.size, recipe.channels) if recipe.size else source.shape
-    return space.summary(options.format, written_counts, shape, recipe.channels)
+    return space.summary(options.format, written_counts, recipe.shape, recipe.channels)

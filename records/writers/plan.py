@@ -114,7 +114,9 @@ def recipe_for(source: Source, options: CreateOptions, space: LabelSpace) -> Rec
         _check_enlarging(shapes, size, options.enlarge)
     channels = options.channels or max(shape[2] for shape in shapes)
     classes, vectors = bool(space.num_classes), bool(space.vector_size)
-    return Recipe(options.format, size, channels, fit, options.enlarge, classes, vectors)
+    sizes = {size or shape[:2] for shape in shapes}
+    shape = (*sizes.pop(), channels) if len(sizes) == 1 else None
+    return Recipe(options.format, size, channels, fit, options.enlarge, classes, vectors, shape)
 
 
 def shard_count(recipe: Recipe, images: int, asked: int | None) -> int:
@@ -129,7 +131,7 @@ def shard_count(recipe: Recipe, images: int, asked: int | None) -> int:
 
 
 def held_out(count: int, validation: int, has_classes: bool) -> set[int]:
-    """The last images, as Glow takes them; with classes, which may be sorted, an even spread."""
+    """The first images, as Glow takes them; with classes, which may be sorted, an even spread."""
     if not has_classes or not validation:
-        return set(range(count - validation, count))
+        return set(range(validation))
     return set((np.arange(1, validation + 1) * count // validation - 1).tolist())

@@ -153,13 +153,13 @@ def test_glows_larger_records_get_a_random_crop_and_no_resize(widths, tmp_path):
 
 @pytest.mark.portable
 def test_mixed_files_are_centred_and_resized_as_pillow_does_it(tmp_path):
-    smooth = Image.fromarray(noise(6, 9)).resize((420, 280), Image.Resampling.BICUBIC)
+    smooth = Image.fromarray(noise(6, 9)).resize((424, 280), Image.Resampling.BICUBIC)
     stripes = Image.fromarray(np.tile(np.uint8([0, 255]), (99, 50)))
     files = [encoded(smooth), encoded(smooth, "JPEG", quality=95, subsampling=0), encoded(stripes)]
     images, _ = one_pass(encoded_set(tmp_path, files), 32)
-    reference = smooth.crop((70, 0, 350, 280)).resize((32, 32), Image.Resampling.BICUBIC)
+    reference = smooth.crop((72, 0, 352, 280)).resize((32, 32), Image.Resampling.BICUBIC)
     errors = np.abs(images[:2].astype(int) - np.asarray(reference)).mean(axis=(1, 2, 3))
-    assert errors[0] < 1 and errors[1] < 3
+    assert errors[0] < 1 and errors[1] < 1.5
     assert np.abs(images[2, :, 2:-2].astype(int) - 128).max() < 8  # Aliasing would show stripes.
 
 

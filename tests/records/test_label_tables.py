@@ -43,6 +43,7 @@ TABLES = {
     "quoted and spaced": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
     "empty columns": each_line(lambda line: f",{line},,"),
     "names last": each_line(lambda line: ",".join([*line.split(",")[1:], line.split(",")[0]])),
+    "units": lambda text: text.replace("\n", "\n-,-,years\n", 1),
     "row numbers": lambda text: "".join(
         f"{number or ''},{line}\n" for number, line in enumerate(text.splitlines())
     ),
@@ -73,6 +74,7 @@ def test_json(saved, tmp_path):
     [
         ("a.png,2\nb.png,0\né.png,2.0", ([], [2, 0, 2])),
         ("f,c\na.png,Dog\nb.png,cat\né.png,dog ", (["cat", "dog"], [1, 0, 1])),
+        ("f,c\na.png,dog\nb.png,ｄｏｇ.\né.png,cat\x07", (["cat", "dog"], [1, 1, 0])),
         ("f,width,class\na.png,9,x\nb.png,9,y\né.png,9,x", (["x", "y"], [0, 1, 0])),
         ("3\nA B \na.png -1  1\nb.png  1 -1\né.png  1  1", (["a", "b"], [[0, 1], [1, 0], [1, 1]])),
         ("f,A,B\na.png,yes,NO\nb.png,TRUE,1\né.png,0,0", (["a", "b"], [[1, 0], [1, 1], [0, 0]])),
@@ -100,6 +102,7 @@ def test_a_stray_table_and_null_labels(tmp_path):
         ("labels.csv", VECTORS.replace("30", "old"), "line 4: Age is 'old'"),
         ("labels.csv", VECTORS.replace("30", '"1,234"'), "line 4: Age is '1,234'"),
         ("labels.csv", VECTORS.partition("\n")[2], "no header"),
+        ("labels.csv", "f;A;B\na;1;0,5\nb;1;1.300\né;0;0", "line 3: B is '1.300'"),
         ("labels.csv", "x,y\n", "no row with an image's name"),
         ("dataset.json", JSON[:-5], "not valid JSON"),
         ("dataset.json", JSON.replace("0", "-1"), "sub/b.png the class -1"),

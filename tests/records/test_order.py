@@ -93,8 +93,34 @@ def test_the_parallel_readers_of_a_bucket_keep_the_order(tmp_path, small_chunks,
 def test_the_order_is_pinned_so_that_old_runs_resume(tmp_path):
     dataset = open_dataset(numbered_set(tmp_path, [6, 6]))
     options = InputOptions(Size(4, 4), "none", seed=1)
-    assert numbers_of(take(input_fn(dataset, PLAIN, 4), 12)[0]).tolist() == GOLDEN0
-    assert numbers_of(take(input_fn(dataset, options, 4), 12)[0]).tolist() == GOLDEN1
+    assert numbers_of(take(input_fn(dataset, PLAIN, 4), 12)[0]).tolist() == [
+        9,
+        10,
+        0,
+        11,
+        2,
+        6,
+        4,
+        7,
+        3,
+        1,
+        8,
+        5,
+    ]
+    assert numbers_of(take(input_fn(dataset, options, 4), 12)[0]).tolist() == [
+        9,
+        5,
+        11,
+        1,
+        2,
+        10,
+        4,
+        3,
+        7,
+        6,
+        8,
+        0,
+    ]
 
 
 def test_a_file_sorted_by_class_is_mixed_from_the_first_batch(tmp_path, monkeypatch):

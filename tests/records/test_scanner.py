@@ -102,5 +102,13 @@ def test_chunks_cover_a_file_and_any_records_can_be_fetched(lengths, tmp_path, m
     assert random_access.fetch(str(tmp_path), [found], numbers) == [stored[n] for n in numbers]
 
 
+@pytest.mark.parametrize(("total", "count", "places"), [(1000, 100, 7), (50, 49, 10), (9, 20, 4)])
+def test_a_spread_in_few_places_takes_distinct_runs(total, count, places):
+    numbers = np.sort(random_access.spread(total, count, 0, places))
+    assert len(set(numbers) & set(range(total))) == min(count, total)
+    assert (np.diff(numbers) > 1).sum() < places
+    assert numbers[0] < total / places and numbers[-1] >= total - total / places - 1
+
+
 def test_a_chunk_and_its_overshoot_fit_one_block_of_a_bucket():
     assert 0.95 * GCS_BLOCK_BYTES < index.CHUNK_BYTES < GCS_BLOCK_BYTES - index.READ_BUFFER_BYTES
