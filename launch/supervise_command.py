@@ -26,7 +26,8 @@ from launch.supervisor import Events, Job, Policy, Supervisor
 from records import storage
 from training import tpu_api
 
-TRAINER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "main.py")
+_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+TRAINER = os.path.join(_ROOT, "main.py")
 _NEED_CREATE = ("spot", "queued", "runtime", "service_account", "release")
 _DESCRIPTION = """\
 Keeps a training run going. Every flag that is not listed here goes to main.py.
@@ -154,6 +155,11 @@ def _checked_request(
     preflight.check_engine(config.engine, accelerator)
     if "batch_size" in given:
         config.pass_batch(accelerator.replicas)
+    if not os.path.exists(os.path.join(_ROOT, "Makefile")):
+        raise UserError(
+            "--create copies a checkout to the TPU VM, and this copy was installed without its "
+            "Makefile. Run supervise.py from a checkout of biggan-tpu."
+        )
     if not shutil.which("gcloud"):
         raise UserError("--create reaches the TPU VM with gcloud. Install the Google Cloud CLI.")
     zone, project = tpu_api.locate(config.tpu_zone, config.gcp_project)

@@ -15,6 +15,7 @@ import shutil
 import tempfile
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
 from types import ModuleType
 from typing import BinaryIO
@@ -24,6 +25,9 @@ from configs.errors import Interrupted, UserError
 _PARTIAL = ".partial-"
 _SCRATCH = "biggan-tpu-scratch-"
 _ABANDONED_AFTER_SECONDS = 3600
+
+# Google's clients warn of the Python versions that TPU VMs have, and a user cannot change those.
+warnings.filterwarnings("ignore", category=FutureWarning, module=r"google\.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ check_flags
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 [[ -f $root/Makefile ]] || fail "$root has no Makefile. Run this from a checkout of biggan-tpu."
 files=()
-for path in "$root"/{Makefile,*.toml,requirements*.txt,*.py,*/__init__.py}; do
+for path in "$root"/{Makefile,scripts,*.toml,requirements*.txt,*.py,*/__init__.py}; do
   [[ -e $path ]] || continue
   path=${path#"$root"/}
   files+=("${path%/__init__.py}")

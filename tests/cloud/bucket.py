@@ -2,6 +2,9 @@
 
 The front ends TensorFlow's TLS, counts bytes, injects faults, and adds what the emulator lacks:
 pages, preconditions and empty media uploads.
+
+It runs in this process's threads, so a call that holds the GIL while it reads gs:// never
+returns. TensorFlow's checkpoint reader is one: give it a local copy.
 """
 
 import contextlib

@@ -3,6 +3,7 @@
 import pytest
 
 from configs import accelerators
+from configs.environment import gcs_variables
 from tests.cloud.bucket import LoopbackStorage
 from tests.cloud.tpu_api import LoopbackTpuApi
 from tests.cloud.vm import StandInVm
@@ -21,6 +22,8 @@ def gcs(storage_server, monkeypatch):
     """The server, with this process and its children pointed at it."""
     for name, value in storage_server.environment.items():
         monkeypatch.setenv(name, value)
+    for name in gcs_variables():  # A child derives them afresh from the patience below.
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("BIGGAN_GCS_RETRY_SECONDS", "10")
     storage_server.reset()
     yield storage_server

@@ -262,3 +262,10 @@ def test_mistakes_are_caught_before_a_tpu_is_paid_for(cloud, flags, words):
     with pytest.raises(UserError, match=words):
         cloud.supervise(*flags)
     assert cloud.api.calls == [] and storage.list_dir(cloud.run_dir) == []
+
+
+def test_a_copy_that_cannot_set_a_vm_up_creates_none(cloud, tmp_path, monkeypatch):
+    monkeypatch.setattr(supervise_command, "_ROOT", str(tmp_path))
+    with pytest.raises(UserError, match="from a checkout"):
+        cloud.supervise()
+    assert cloud.api.calls == []

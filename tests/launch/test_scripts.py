@@ -12,6 +12,7 @@ from tests.support import ROOT
 
 CREATE = [*WHERE, "--type=v5e-16", "--runtime=tpu-vm-tf-2.18.0-pod-pjrt", "--spot"]
 OURS = "biggan-tpu"
+MAKE = shutil.which("make")  # The real one, before the stand-in hides it.
 
 
 def status(vm):
@@ -73,12 +74,16 @@ def test_delete_takes_only_a_tpu_with_our_label(vm, described, deleted):
     assert [call[2] for call in vm.calls if "delete" in call] == [deleted] * bool(deleted)
 
 
-def test_set_up_copies_the_code_and_installs_no_tensorflow(vm):
+def test_set_up_copies_all_that_make_setup_needs(vm):
     (vm.folder / "no-venv").touch()
     vm.script("setup_tpu.sh", *WHERE)
     copied = set(os.listdir(vm.home / "biggan-tpu"))
     assert {"Makefile", "main.py", "supervise.py", "requirements.txt", "training"} <= copied
     assert not {"tests", ".git", "runs"} & copied
+    copy = vm.home / "biggan-tpu"
+    steps = subprocess.check_output([MAKE, "--dry-run", "setup"], cwd=copy, text=True)
+    needed = [word for word in steps.split() if word.endswith((".py", ".txt"))]
+    assert needed and all((copy / name).exists() for name in needed)
     assert vm.lines("sudo")[-1].endswith("install -y python3-venv")
 
 
