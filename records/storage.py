@@ -6,24 +6,20 @@ disk, an outage longer than the retries) raises Interrupted.
 
 import contextlib
 import dataclasses
-import errno
 import fcntl
 import io
 import os
-import re
 import shutil
 import tempfile
 import time
-import uuid
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
 from typing import BinaryIO
 
-from configs.errors import Interrupted, UserError
+from records import disk
+from records.disk import explained
 
-_PARTIAL = ".partial-"
-_SCRATCH = "biggan-tpu-scratch-"
 _ABANDONED_AFTER_SECONDS = 3600
 
 # Google's clients warn of the Python versions that TPU VMs have, and a user cannot change those.
@@ -119,7 +115,7 @@ def open_write(path: str) -> Iterator[BinaryIO]:
         return
     folder = os.path.dirname(path) or "."
     make_dirs(folder)
-    partial = _partial_in(folder)
+    partial = disk.partial_in(folder)
     with explained(path, "write"):
         try:
             with open(partial, "wb") as file:
@@ -162,7 +158,7 @@ def staged_dir(path: str) -> Iterator[str]:
 
     Subfolders go first, and files in the order of their names.
     """
-    with _scratch_dir() if is_remote(path) else _partial_dir(path) as staging:
+    with disk.scratch_dir() if is_remote(path) else disk.partial_dir(path) as staging:
         yield staging
         for folder, _, names in os.walk(staging, topdown=False):
             target = path.rstrip("/") + folder[len(staging) :]
@@ -177,7 +173,7 @@ def local_copies(paths: list[str]) -> Iterator[str]:
     if not is_remote(paths[0]):
         yield os.path.dirname(paths[0])
         return
-    with _scratch_dir() as folder:
+    with disk.scratch_dir() as folder:
         for path in paths:
             with open(join(folder, os.path.basename(path)), "wb") as file:
                 _gcs().download(path, file)
@@ -203,42 +199,15 @@ def remove_tree(path: str) -> None:
 def remove_partials(folder: str) -> None:
     """Removes what killed writers left in a folder, and spares the work of living ones."""
     for entry in list_dir(folder):
-        if not entry.name.startswith(_PARTIAL):
+        if not entry.name.startswith(disk.PARTIAL):
             continue
         is_old = time.time() - entry.modified > _ABANDONED_AFTER_SECONDS
-        if is_old or not (is_remote(folder) or _writer_lives(entry.name)):
+        if is_old or not (is_remote(folder) or disk.writer_lives(entry.name)):
             (remove_tree if entry.is_dir else remove)(join(folder, entry.name))
     if is_remote(folder):
         for name in os.listdir(tempfile.gettempdir()):
-            if name.startswith(_SCRATCH) and not _writer_lives(name):
+            if name.startswith(disk.SCRATCH) and not disk.writer_lives(name):
                 shutil.rmtree(join(tempfile.gettempdir(), name), ignore_errors=True)
-
-
-@contextlib.contextmanager
-def explained(path: str, verb: str) -> Iterator[None]:
-    """Turns the errors of a disk into failures with a fix. `verb` is `read` or `write`."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise Interrupted(
-                f"There is no room to write {path} ({error.strerror}). Nothing is damaged; "
-                "free some space and start again."
-            ) from None
-        if error.errno == errno.ENOTDIR and verb == "read":
-            raise FileNotFoundError(errno.ENOENT, "No such file", path) from None
-        problem = {
-            errno.EACCES: "permission is denied. Change its permissions, or use another path",
-            errno.EPERM: "permission is denied. Change its permissions, or use another path",
-            errno.EROFS: "the disk is read-only. Use another path",
-            errno.EISDIR: "it is a folder, and a file was expected. Name a file",
-            errno.ENOTDIR: "a file stands where a folder was expected. Use another path",
-            errno.EEXIST: "a file stands where a folder was expected. Use another path",
-            errno.ENAMETOOLONG: "the name is too long. Use a shorter one",
-        }.get(error.errno or 0)
-        if not problem:
-            raise
-        raise UserError(f"Cannot {verb} {path}: {problem}.") from None
 
 
 def _gcs() -> ModuleType:
@@ -248,50 +217,9 @@ def _gcs() -> ModuleType:
     return gcs
 
 
-def _partial_in(folder: str) -> str:
-    return join(folder, f"{_PARTIAL}{os.getpid()}-{uuid.uuid4().hex}")
-
-
-def _writer_lives(name: str) -> bool:
-    match = re.search(r"-([1-9]\d{0,8})-\w+$", name)
-    try:
-        return bool(match and os.kill(int(match[1]), 0) is None)  # type: ignore[func-returns-value]
-    except OSError as error:
-        return isinstance(error, PermissionError)
-
-
-@contextlib.contextmanager
-def _partial_dir(parent: str) -> Iterator[str]:
-    folder = _partial_in(parent)
-    make_dirs(parent)
-    with explained(parent, "write"):
-        os.mkdir(folder)
-        try:
-            yield folder
-        finally:
-            remove_tree(folder)
-
-
-@contextlib.contextmanager
-def _scratch_dir() -> Iterator[str]:
-    with (
-        explained(tempfile.gettempdir(), "write"),
-        tempfile.TemporaryDirectory(prefix=f"{_SCRATCH}{os.getpid()}-") as folder,
-    ):
-        yield folder
-
-
 def _publish(source: str, target: str) -> None:
-    """Moves a finished local file to its place, where it survives a power cut."""
+    if not is_remote(target):
+        disk.move_durably(source, target)
+        return
     with open(source, "rb") as file:
-        if is_remote(target):
-            _gcs().upload(target, file)
-            return
-        os.fsync(file.fileno())
-    os.replace(source, target)
-    with contextlib.suppress(OSError):  # Not every file system can sync a folder.
-        folder = os.open(os.path.dirname(target) or ".", os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        _gcs().upload(target, file)

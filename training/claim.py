@@ -7,25 +7,20 @@ lease, which its holder renews.
 import abc
 import contextlib
 import fcntl
-import io
 import json
 import os
-import re
 import socket
-import tempfile
-import threading
 import time
 import uuid
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from configs.console import log
-from configs.errors import Failure, Interrupted, UserError
+from configs.errors import Interrupted, UserError
 from records import storage
 
 CLAIM_FILE = ".claim"
-RENEW_SECONDS = 10.0
-EXPIRY_SECONDS = 60.0
 
 
 class Claim(abc.ABC):
@@ -67,7 +62,7 @@ class Claim(abc.ABC):
 @contextlib.contextmanager
 def claim(run_dir: str) -> Iterator[Claim]:
     """Holds the run folder, which it makes if need be. Raises UserError if it is taken."""
-    held = _Lease(run_dir) if storage.is_remote(run_dir) else _Lock(run_dir)
+    held: Claim = _lease().Lease(run_dir) if storage.is_remote(run_dir) else _Lock(run_dir)
     try:
         yield held
     finally:
@@ -78,18 +73,14 @@ def is_claimed(run_dir: str) -> bool:
     """Whether a living trainer holds the folder."""
     path = storage.join(storage.absolute(run_dir), CLAIM_FILE)
     if not storage.is_remote(run_dir):
-        return bool(_is_locked(path))
-    holder, _, age = _read_lease(path)
-    if holder.get("run_dir") != storage.absolute(run_dir):
-        return False
-    alive_here = _is_locked(_witness_path(holder))
-    return age < EXPIRY_SECONDS if alive_here is None else alive_here
+        return bool(is_locked(path))
+    return _lease().is_held(path, storage.absolute(run_dir))
 
 
 def reported_step(run_dir: str) -> int | None:
     """The step that the folder's holder last reported."""
     try:
-        return _parse(storage.read_bytes(storage.join(run_dir, CLAIM_FILE))).get("step")
+        return parse_holder(storage.read_bytes(storage.join(run_dir, CLAIM_FILE))).get("step")
     except FileNotFoundError:
         return None
 
@@ -107,7 +98,7 @@ class _Lock(Claim):
                 return
             os.close(self._file)
             time.sleep(0.02)
-        raise self._taken(_parse(storage.read_bytes(self._path)))
+        raise self._taken(parse_holder(storage.read_bytes(self._path)))
 
     def check(self) -> None:
         if not self._is_in_place():
@@ -145,109 +136,14 @@ class _Lock(Claim):
             os.ftruncate(self._file, len(record))
 
 
-class _Lease(Claim):
-    def __init__(self, run_dir: str):
-        super().__init__(run_dir)
-        self._generation = 0
-        self._is_lost = False
-        self._renewed = time.time()
-        self._renewing = threading.Lock()
-        self._done = threading.Event()
-        # A locked local file tells a restart on this machine at once whether we are alive.
-        self._witness = _witness_path({"token": self._token})
-        with storage.explained(self._witness, "write"):
-            self._witness_file = os.open(self._witness, os.O_RDWR | os.O_CREAT, 0o644)
-        fcntl.flock(self._witness_file, fcntl.LOCK_EX)
-        try:
-            self._generation = self._wait_until_free()
-            if not self._write():
-                raise self._taken(_read_lease(self._path)[0])
-        except BaseException:
-            self._drop_witness()
-            raise
-        threading.Thread(target=self._keep_renewing, daemon=True).start()
+def _lease() -> ModuleType:
+    """Imported late, as it loads the Cloud Storage client."""
+    from training import lease
 
-    def check(self) -> None:
-        # After an outage or a pause, another trainer may have found the lease expired.
-        if time.time() - self._renewed > EXPIRY_SECONDS / 2:
-            self._renew()
-        if self._is_lost:
-            raise self._lost()
-
-    def _release(self) -> None:
-        from records import gcs, gcs_requests
-
-        self._done.set()
-        with (
-            self._renewing,
-            contextlib.suppress(Failure, gcs_requests.Changed),
-            gcs_requests.giving_up_after(RENEW_SECONDS),
-        ):
-            gcs.delete(self._path, self._generation)
-        self._drop_witness()
-
-    def _wait_until_free(self) -> int:
-        """Returns the generation to replace. A lease renewed meanwhile has a living holder."""
-        holder, generation, age = _read_lease(self._path)
-        if holder.get("run_dir") != self._run_dir:  # None, or copied here with the folder.
-            return generation
-        alive_here = _is_locked(_witness_path(holder))
-        if alive_here:
-            raise self._taken(holder)
-        if alive_here is not None:
-            with contextlib.suppress(OSError):
-                os.remove(_witness_path(holder))
-            return generation
-        wait = EXPIRY_SECONDS - max(age, 0)
-        if wait > 0:
-            log.info(
-                f"A trainer on {holder.get('host')} claimed {self._run_dir}. Waiting up to "
-                f"{wait:.0f}s to see whether it is still alive."
-            )
-        deadline = time.monotonic() + wait
-        while time.monotonic() < deadline:
-            time.sleep(RENEW_SECONDS / 5)
-            holder, latest, _ = _read_lease(self._path)
-            if not latest:
-                return 0
-            if latest != generation:
-                raise self._taken(holder)
-        return generation
-
-    def _write(self) -> bool:
-        from records import gcs, gcs_requests
-
-        began = time.time()
-        try:
-            self._generation = gcs.upload(self._path, io.BytesIO(self._record()), self._generation)
-        except gcs_requests.Changed:
-            holder, generation, age = _read_lease(self._path)
-            if holder.get("token") != self._token:
-                return False
-            # Our own earlier write, whose reply was lost.
-            self._generation, began = generation, time.time() - age
-        self._renewed = began
-        return True
-
-    def _renew(self) -> None:
-        with self._renewing:
-            if not (self._is_lost or self._done.is_set()):
-                self._is_lost = not self._write()
-
-    def _keep_renewing(self) -> None:
-        from records import gcs_requests
-
-        while not self._done.wait(RENEW_SECONDS):
-            with contextlib.suppress(Failure), gcs_requests.giving_up_after(RENEW_SECONDS):
-                self._renew()
-
-    def _drop_witness(self) -> None:
-        with contextlib.suppress(OSError):
-            os.remove(self._witness)
-        os.close(self._witness_file)
+    return lease
 
 
-def _parse(data: bytes) -> dict[str, Any]:
+def parse_holder(data: bytes) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
         holder = json.loads(data)
         if isinstance(holder, dict):
@@ -255,23 +151,7 @@ def _parse(data: bytes) -> dict[str, Any]:
     return {}
 
 
-def _read_lease(path: str) -> tuple[dict[str, Any], int, float]:
-    """The holder, the lease's generation (0 if there is none) and its age in seconds."""
-    from records import gcs
-
-    try:
-        blob = gcs.stat(path)
-        return _parse(gcs.read(path)), blob.generation, time.time() - blob.updated.timestamp()
-    except FileNotFoundError:
-        return {}, 0, 0.0
-
-
-def _witness_path(holder: dict[str, Any]) -> str:
-    token = re.sub(r"\W", "", str(holder.get("token")))[:32]
-    return os.path.join(tempfile.gettempdir(), f"biggan-tpu-claim-{token}")
-
-
-def _is_locked(path: str) -> bool | None:
+def is_locked(path: str) -> bool | None:
     """None if there is no such file."""
     try:
         with open(path, "rb") as file:

@@ -12,8 +12,7 @@ from configs.errors import Interrupted, UserError
 from records import storage
 from tests.cloud.vm import eventually
 from tests.support import ROOT
-from training import claim as claims
-from training import run_log
+from training import lease, run_log
 from training.claim import claim, is_claimed, reported_step
 
 
@@ -24,7 +23,7 @@ def run(request, tmp_path):
 
 @pytest.fixture
 def quick_lease(monkeypatch):
-    monkeypatch.setattr(claims, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
 
 
 def claim_from_elsewhere(run):
@@ -77,7 +76,7 @@ def test_a_folder_renamed_under_its_trainer_is_lost(tmp_path):
 def test_a_silent_holder_elsewhere_expires(bucket, quick_lease, monkeypatch):
     claim_from_elsewhere(bucket)
     assert is_claimed(bucket)
-    monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.3)
     with claim(bucket):
         assert json.loads(storage.read_bytes(f"{bucket}/.claim"))["pid"] == os.getpid()
 
@@ -90,7 +89,7 @@ def test_a_holder_elsewhere_that_renews_is_named(bucket, monkeypatch):
 
 
 def test_of_two_that_find_the_folder_free_one_wins(bucket, monkeypatch):
-    monkeypatch.setattr(claims._Lease, "_wait_until_free", lambda _: 0)
+    monkeypatch.setattr(lease.Lease, "_wait_until_free", lambda _: 0)
     with claim(bucket), pytest.raises(UserError, match="Another trainer"), claim(bucket):
         pass
 
@@ -98,14 +97,14 @@ def test_of_two_that_find_the_folder_free_one_wins(bucket, monkeypatch):
 def test_a_lease_taken_over_is_lost_and_left_to_its_new_holder(bucket, monkeypatch):
     with claim(bucket) as held:
         claim_from_elsewhere(bucket)
-        monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0)
+        monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
         with pytest.raises(Interrupted, match="no longer holds"):
             held.check()
     assert b"far-away" in storage.read_bytes(f"{bucket}/.claim")
 
 
 def test_a_lost_reply_does_not_lose_the_lease(gcs, bucket, monkeypatch):
-    monkeypatch.setattr(claims, "EXPIRY_SECONDS", 0)
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
     with claim(bucket) as held:
         fault = gcs.inject("lost_reply", "POST", times=1)
         held.check()
