@@ -1,0 +1,99 @@
+"""What helps on 1,000 Fashion-MNIST images, by the Fréchet distance to the test images.
+
+python -m benchmarks.small_data WORK_FOLDER [--only regularised,fine_tuning,deep]
+
+Each run is kept in the work folder and resumed, so the parts can be run one at a time.
+"""
+
+import dataclasses
+import pathlib
+import subprocess
+import sys
+import tempfile
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.fashion_mnist import parser_for, records_and_judge, samples_of
+from benchmarks.harness import ROOT, train
+from configs.auto import SMALL_DATA_SETTINGS
+from configs.values import spell
+from records.detect import open_dataset
+
+if TYPE_CHECKING:
+    from benchmarks.judge import Judge
+
+_IMAGES, _SAMPLES = 1000, 2000
+_PLAIN = ("--augment=none", "--lecam=0")
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    work: pathlib.Path
+    judge: "Judge"
+
+    def run(self, name: str, steps: int, every: int, *flags: str) -> None:
+        run = self.work / name
+        train(
+            *("--mode=train", f"--model_dir={run}", f"--train_steps={steps}", *flags),
+            *(f"--save_checkpoints_steps={every}", "--keep_checkpoint_max=0"),
+        )
+        for step, (images, asked) in samples_of(run, _SAMPLES).items():
+            recognised = np.mean(self.judge.look_at(images)[1] == asked)
+            print(
+                f"{name:<20}{step:<7}{self.judge.distance(images):<10.2f}{recognised:.1%}",
+                flush=True,
+            )
+
+
+def _subset(records: pathlib.Path, name: str, count: int, classes: int) -> pathlib.Path:
+    """Records of `count` images from all over the set, less those beyond the first `classes`."""
+    from benchmarks.judge import OPTIONS
+    from input import read_spread
+
+    subset = records.with_name(name)
+    if subset.exists():
+        return subset
+    images, labels = read_spread(open_dataset(str(records)), OPTIONS, count)
+    with tempfile.TemporaryDirectory() as pictures:
+        for number, (image, label) in enumerate(zip(images, labels.argmax(1), strict=True)):
+            if label < classes:
+                path = pathlib.Path(pictures, str(label), f"{number}.png")
+                path.parent.mkdir(exist_ok=True)
+                Image.fromarray(image[:, :, 0]).save(path)
+        create = [sys.executable, str(ROOT / "dataset_tool.py"), "create", pictures, str(subset)]
+        subprocess.run(create, check=True, capture_output=True)
+    return subset
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--only", default="plain,regularised,fine_tuning,deep")
+    parser.add_argument("--seeds", default="0,1")
+    parser.add_argument("--steps", type=int, default=3000)
+    arguments = parser.parse_args()
+    records, judge = records_and_judge(arguments.work, arguments.idx)
+    trials = Trials(arguments.work, judge)
+    few = f"--data_dir={_subset(records, 'few', _IMAGES, classes=10)}"
+    chosen = [f"--{name}={spell(value)}" for name, value in SMALL_DATA_SETTINGS.items()]
+    parts = arguments.only.split(",")
+    print(f"auto's choices for small data: {' '.join(chosen)}")
+    print("run                 step   distance  recognised")
+    for seed in arguments.seeds.split(","):
+        for name, flags in ("plain", _PLAIN), ("regularised", ()):
+            if name in parts:
+                trials.run(f"{name}-{seed}", arguments.steps, 500, few, f"--seed={seed}", *flags)
+    if "fine_tuning" in parts:
+        source = arguments.work / "source"
+        five_classes = f"--data_dir={_subset(records, 'five-classes', 20_000, classes=5)}"
+        train("--mode=train", f"--model_dir={source}", "--train_steps=1500", five_classes, *_PLAIN)
+        trials.run("from-scratch", 500, 100, few, *_PLAIN)
+        trials.run("fine-tuned", 500, 100, few, *_PLAIN, f"--init_from={source}")
+    if "deep" in parts:
+        deep = ("--architecture=biggan_deep", f"--data_dir={records}")
+        trials.run("deep", 1000, 250, *deep)
+
+
+if __name__ == "__main__":
+    main()
