@@ -59,7 +59,8 @@ def nearest_sizes(size: Size) -> list[Size]:
     longest = LARGEST_ASPECT * min(size)
     inside = Size(*(round(min(side, longest) * scale) for side in size))
     unit = 1 << _upsamplings(inside)
-    below = Size(*(side // unit * unit for side in inside))
+    shortest = min(inside) // unit * unit
+    below = Size(*(min(side // unit * unit, LARGEST_ASPECT * shortest) for side in inside))
     above = Size(*(-(-side // unit) * unit for side in inside))
     if not is_buildable(above):
         above = Size(*(-(-side // (2 * unit)) * 2 * unit for side in inside))

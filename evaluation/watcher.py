@@ -5,6 +5,7 @@ from typing import Any
 
 from configs.console import log
 from evaluation import grid, health
+from evaluation.report.command import refresh_report
 from evaluation.sampler import Sampler
 from evaluation.scoring import scores
 from evaluation.scoring.background import BackgroundScorer
@@ -55,6 +56,8 @@ class CheckpointWatcher:
         events.write_events(run.path, step, measured)
         for tag, value in measured.items():
             self._history.setdefault(tag, {})[step] = value
+        if step < run.config.train_steps:
+            refresh_report(run, with_neighbours=False)
         return self._judge(step)
 
     def take_alarm(self) -> Alarm | None:
@@ -67,7 +70,8 @@ class CheckpointWatcher:
         if alarm := self.take_alarm():
             log.warning(f"{alarm}. The run may have collapsed: try --checkpoint=best.")
         last = checkpoints.list_steps(self._run.path)[-1]
-        log.info(f"Done. Look at {grid.grid_path(self._run, last)}")
+        report = refresh_report(self._run, with_neighbours=self._scorer is not None)
+        log.info(f"Samples: {grid.grid_path(self._run, last)}\nReport:  {report}")
 
     def _judge(self, step: int) -> Alarm | None:
         alarm = health.diagnose(step, self._history)
@@ -82,6 +86,7 @@ class CheckpointWatcher:
             rows = scores.read_scores(self._run.path)
             if alarm := health.diagnose_score(step, rows, *ranking):
                 self._alarms.put(alarm)
+        refresh_report(self._run, with_neighbours=False)
 
     def _stop_scoring(self) -> None:
         if self._scorer:

@@ -44,6 +44,12 @@ def random_batch(gan, count, seed=0):
     return images, np.eye(gan.label_size, dtype=np.float32)[np.arange(count) % gan.label_size]
 
 
+def mirrored(count):
+    """Without collectives, whose group keeps its first size for the life of the process."""
+    devices = [f"CPU:{number}" for number in range(count)]
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+
+
 def as_tensors(arrays):
     return {name: tf.constant(value) for name, value in arrays.items()}
 

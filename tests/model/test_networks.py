@@ -34,8 +34,15 @@ CASES = [
     ({"resolution": 32, "conditioning": "per_class"}, 1, (4, 4), 3, 4, 2),
     ({"resolution": 64, "attention_resolution": 32}, 3, (4, 4), 4, 5, 4),
     ({"resolution": "24x16"}, 3, (6, 4), 2, 3, 2),
-    ({"resolution": 64, "architecture": "biggan_deep", "attention_resolution": 16}, 3, (4, 4), 4, 4, 4),
-]  # fmt: skip
+    (
+        {"resolution": 64, "architecture": "biggan_deep", "attention_resolution": 16},
+        3,
+        (4, 4),
+        4,
+        4,
+        4,
+    ),
+]
 
 
 @pytest.mark.portable

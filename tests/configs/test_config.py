@@ -1,0 +1,179 @@
+import dataclasses
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+
+from configs.config import FIELDS, Config
+from configs.errors import UserError
+from configs.flags import help_text, parse_flags
+from configs.geometry import geometry_of, is_buildable, nearest_sizes
+from configs.hardware import Hardware
+from configs.presets import PRESETS
+from configs.resolve import check_config, new_config
+from configs.size import Size
+from configs.values import spell
+from launch.recipe import Recipe
+from tests.networks import description
+from tests.support import ROOT, tiny_run
+
+TPU = Hardware("tpu", 8, "v3", True)
+
+
+def test_spellings_of_flags():
+    given = parse_flags(
+        ["--data-dir", "a-b", "--no-preflight", "--mirror", "--train_steps=1e3", "--mode=TRAIN"]
+        + ["--resolution=64X128", "--augment=Color, cutout", "--metrics=none"]
+    )
+    assert given == {
+        "data_dir": "a-b",
+        "preflight": False,
+        "mirror": True,
+        "train_steps": 1000,
+        "mode": "train",
+        "resolution": Size(64, 128),
+        "augment": ("color", "cutout"),
+        "metrics": (),
+    }
+
+
+def test_every_field_is_a_flag_and_is_in_the_help():
+    for name, field in FIELDS.items():
+        assert parse_flags([f"--{name}={spell(field.default)}"]) == {name: field.default}
+        assert f"{name} " in help_text()
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["--batchsize=4"], "no flag --batchsize. Did you mean --batch_size"),
+        (["--batch_size=0"], "--batch_size=0 .* at least 1"),
+        (["--batch_size=2.5"], "whole number"),
+        (["--g_lr=nan"], "--g_lr=nan"),
+        (["--engine=keras"], "one of auto, estimator, strategy"),
+        (["--augment=color,blur"], "one of color, translation, cutout"),
+        (["--resolution=big"], "height x width"),
+        (["--data_dir=my", "photos"], "'photos' belongs to no flag"),
+        (["--ch"], "Missing value"),
+        (["--tpu=mine"], "without --use_tpu"),
+        (["--train_steps=1", "--train_kimg=1"], "Give one"),
+        (["--mode=eval", "--checkpoint=newest"], "a step, latest, best or all"),
+    ],
+)
+def test_bad_flags_are_named(arguments, message):
+    with pytest.raises(UserError, match=message):
+        parse_flags(arguments)
+
+
+def test_any_value_is_parsed_or_refused_cleanly():
+    rng = random.Random(0)
+    pieces = ["", "-", "1", "0", ".", "e9", "x", ",", " ", "inf", "none", "é", "²", "9" * 30, "\0"]
+    refused = 0
+    for _ in range(400):
+        name, text = rng.choice(list(FIELDS)), "".join(rng.choices(pieces, k=rng.randint(1, 3)))
+        try:
+            assert type(parse_flags([f"--{name}={text}"])[name]) is type(FIELDS[name].default)
+        except UserError as error:
+            refused += 1
+            assert "--" in str(error)
+    assert 0 < refused < 400
+
+
+@pytest.mark.parametrize("argument, code", [("--help", 0), ("--batch_size=x", 2)])
+def test_help_and_flag_errors_need_no_tensorflow(argument, code):
+    command = [sys.executable, "-X", "importtime", ROOT / "main.py", argument]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == code and "--batch_size" in result.stdout + result.stderr
+    assert "absl" in result.stderr and "tensorflow" not in result.stderr
+
+
+def test_a_config_is_frozen_and_survives_json():
+    config = Config(resolution="16x24", augment="color", g_lr=3e-4)
+    assert Config(**json.loads(json.dumps(config.to_json()))) == config
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        config.ch = 1
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_is_valid_and_keeps_its_recipe_on_small_data(name):
+    config, _ = new_config({}, PRESETS[name], description(size=(512, 512)), TPU)
+    wanted = Config(**PRESETS[name])
+    assert dataclasses.replace(config, labels="none", resolution=wanted.resolution) == wanted
+
+
+def test_a_flag_beats_the_run_folder_which_beats_the_preset(tmp_path):
+    given = {"model_dir": str(tiny_run(tmp_path)), "config": "cifar10", "g_lr": 0.5}
+    config = Recipe(given).draft
+    assert (config.g_lr, config.ch, config.d_steps) == (0.5, 2, 1)
+    config = Recipe({**given, "model_dir": str(tmp_path / "new")}).draft
+    assert (config.g_lr, config.ch, config.d_steps) == (0.5, 64, 4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_file_reads_as_editors_save_it(tmp_path, encoding):
+    file = tmp_path / "My Config.JSON"
+    file.write_bytes(
+        '{\r\n "CH": "12", "batch-size": 6.0, "augment": ["color"]}\r\n'.encode(encoding)
+    )
+    config = Recipe({"config": str(file), "model_dir": str(tmp_path / "run")}).draft
+    assert (config.ch, config.batch_size, config.augment) == (12, 6, ("color",))
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [("{", "not valid JSON"), ("[]", "one JSON object"), ('{"chh": 1}', "Did you mean --ch")],
+)
+def test_a_bad_config_file_is_named(tmp_path, text, message):
+    (tmp_path / "mine.json").write_text(text)
+    with pytest.raises(UserError, match=f"mine.json.*{message}"):
+        Recipe({"config": str(tmp_path / "mine.json"), "model_dir": str(tmp_path / "run")})
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"attention_resolution": 64}, "one of 8, 16, or 0"),
+        ({"ada_target": 0.6}, "Add --augment"),
+        ({"freeze_d": 5}, "has 4 blocks"),
+        ({"architecture": "biggan_deep", "conditioning": "per_class"}, "needs --conditioning"),
+        ({"resolution": "218x178"}, "--resolution=192x160 or --resolution=224x192"),
+    ],
+)
+def test_flags_that_cannot_work_together(settings, message):
+    with pytest.raises(UserError, match=message):
+        check_config(Config(**settings))
+
+
+@pytest.mark.parametrize(
+    "size, seed", [((128, 256), (4, 8)), ((768, 512), (6, 4)), ((28, 28), (7, 7))]
+)
+def test_seeds_of_other_shapes(size, seed):
+    assert geometry_of(Size(*size)).seed == seed
+
+
+def test_every_size_has_a_buildable_neighbour_that_the_data_covers():
+    rng = random.Random(0)
+    for _ in range(3000):
+        size = Size(*(int(2 ** rng.uniform(2, 13)) for _ in range(2)))
+        nearest = nearest_sizes(size)
+        assert nearest and all(map(is_buildable, nearest))
+        if min(size) >= 16:
+            assert nearest[0].height <= size.height and nearest[0].width <= size.width
+
+
+def test_auto_follows_the_data_and_the_hardware_and_gives_reasons():
+    few, many = description(count=1000, size=(256, 256)), description(count=10**6, size=(128, 128))
+    on_cpu, reasons = new_config({}, None, few, Hardware())
+    small, _ = new_config({}, None, few, TPU)
+    large, _ = new_config({}, None, many, Hardware("tpu", 128))
+    assert on_cpu.ch < small.ch < large.ch and small.resolution == (256, 256)
+    assert small.batch_size % 8 == 0 and large.batch_size == 2048
+    assert small.augment and not large.augment and "1000 images" in reasons["augment"]
+    assert on_cpu.ema_decay == 0.995 and 0.9995 < large.ema_decay <= 0.9999
+
+
+def test_auto_leaves_what_was_given():
+    config, reasons = new_config({"ch": 5, "augment": ()}, None, description(), Hardware())
+    assert (config.ch, config.augment) == (5, ()) and not {"ch", "augment"} & reasons.keys()

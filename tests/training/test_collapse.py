@@ -1,0 +1,171 @@
+"""Forces each kind of collapse, and follows what the trainer does about it."""
+
+import json
+
+import numpy as np
+import pytest
+
+from configs.errors import Diverged
+from evaluation import health
+from evaluation.scoring import scores
+from model.gan import build_gan
+from tests.support import run_main, tiny_run
+from tests.training.runs import latest
+from training import checkpoints, engines, events
+from training.collapse import Rollback, record_rollback
+from training.engine import Engine
+from training.resume import latest_state
+from training.run import open_run
+
+SEED = "generator/seed/kernel"
+
+
+def poison(arrays):
+    return arrays | {SEED: arrays[SEED] * np.nan}
+
+
+def explode(arrays):
+    return arrays | {SEED: arrays[SEED] * 50}
+
+
+def flatten(arrays):
+    """With a gain of 1 - 1, the last norm erases everything before it."""
+    return arrays | {"generator/norm/gain/ema": np.full_like(arrays["generator/norm/gain"], -1)}
+
+
+class ScriptedEngine(Engine):
+    """Keeps the weights as they are, but for harming them from step 7 on."""
+
+    name = "scripted"
+
+    def __init__(self, hardware, harm, harmed_stints):
+        self.hardware, self.harm, self.harmed_stints = hardware, harm, harmed_stints
+
+    def train(self, stint, monitor):
+        for step in range(stint.first_step + 1, stint.run.config.train_steps + 1):
+            arrays = dict(stint.start)
+            if step >= 7 and stint.step.rollbacks < self.harmed_stints:
+                arrays = self.harm(arrays)
+            if not monitor.after_loop(step, np.zeros(len(stint.step.statistics)), arrays.copy):
+                return
+
+
+@pytest.fixture
+def harmed(tmp_path, monkeypatch):
+    run = tiny_run(tmp_path)
+
+    def train(harm, *flags, stints=1):
+        monkeypatch.setattr(
+            engines, "start_engine", lambda _, choice: ScriptedEngine(choice.hardware, harm, stints)
+        )
+        run_main(f"--model_dir={run}", "--mode=train", "--train_steps=12", *flags)
+
+    return run, train
+
+
+@pytest.mark.parametrize(
+    "harm, sign", [(explode, f"{SEED} exploded"), (flatten, "variety fell to 0.0%")]
+)
+def test_stop_exits_and_rotation_has_spared_the_last_healthy_checkpoint(harmed, harm, sign):
+    run, train = harmed
+    with pytest.raises(Diverged, match=f"At step 8, .*{sign}.*healthy checkpoint is step 6"):
+        train(harm, "--on_collapse=stop", "--keep_checkpoint_max=1")
+    assert checkpoints.list_steps(str(run))[-2:] == [6, 8]
+
+
+def test_warn_goes_on_to_the_end(harmed):
+    run, train = harmed
+    train(flatten)
+    assert latest(run)["global_step"] == 12
+    assert "Warning: At step 8, the samples' variety" in (run / "log.txt").read_text()
+
+
+def test_a_non_finite_weight_never_just_warns_and_is_never_saved(harmed):
+    run, train = harmed
+    with pytest.raises(Diverged, match=f"{SEED} became non-finite"):
+        train(poison, "--on_collapse=warn")
+    assert latest(run)["global_step"] == 6
+
+
+@pytest.mark.parametrize("harm", [poison, explode, flatten])
+def test_a_rollback_is_recorded_and_forgets_the_collapse(harmed, harm):
+    run, train = harmed
+    train(harm, "--on_collapse=rollback")
+    [rollback] = json.loads((run / "rollbacks.json").read_text())["rollbacks"]
+    assert (rollback["from_step"], rollback["to_step"]) == (8, 6)
+    assert (latest(run)["global_step"], latest(run)["rollbacks"]) == (12, 1)
+    scalars = events.read_scalars(str(run))
+    assert scalars[f"sigma0/{SEED}"][8] < 2 and scalars[health.VARIETY][8] > 0.1
+
+
+def test_rollbacks_are_bounded(harmed):
+    run, train = harmed
+    with pytest.raises(Diverged, match="after 2 rollbacks"):
+        train(explode, "--on_collapse=rollback", "--max_rollbacks=2", stints=9)
+
+
+def test_a_kill_in_mid_rollback_still_rolls_back(tmp_path):
+    run = open_run(str(tiny_run(tmp_path)))
+    record_rollback(run.path, Rollback(4, 2, "a test"))
+    assert latest_state(run, build_gan(run.config, run.data))["global_step"] == 2
+
+
+@pytest.mark.parametrize(
+    "engine",
+    [
+        pytest.param("estimator", marks=pytest.mark.estimator),
+        pytest.param("strategy", marks=pytest.mark.portable),
+    ],
+)
+def test_a_real_non_finite_loss_stops_the_run(tmp_path, engine):
+    run = tiny_run(tmp_path)
+    with pytest.raises(Diverged, match="loss/.* became non-finite") as raised:
+        run_main(
+            f"--model_dir={run}", f"--engine={engine}", "--mode=train", "--train_steps=99",
+            "--d_lr=1e38", "--g_lr=1e38", "--save_checkpoints_steps=50",
+        )  # fmt: skip
+    assert raised.value.exit_code == 3
+    assert checkpoints.list_steps(str(run)) == [2, 4]
+
+
+def rows(*values, floor=1.0):
+    scored = [{"snapshot": step, "swd": value} for step, value in enumerate(values, 1)]
+    return [{"snapshot": "reals2", "swd": floor}, *scored]
+
+
+def test_a_metric_that_leaps_points_back_to_the_best_step():
+    alarm = health.diagnose_score(4, rows(50, 10, 12, 40), "swd", True)
+    assert (alarm.step, alarm.last_good) == (4, 2)
+    assert health.diagnose_score(4, rows(2, 9, 8, 3), "swd", False).last_good == 2
+    assert health.diagnose_score(4, rows(50, 10, 12, 20), "swd", True) is None
+    assert health.diagnose_score(3, rows(0.1, 0.2, 2, floor=1), "swd", True) is None
+
+
+def test_a_leap_rolls_a_live_run_back(harmed, monkeypatch):
+    run, train = harmed
+
+    class Scorer:
+        """Scores at once, and finds step 8 of the first try far worse."""
+
+        def __init__(self, scored_run, on_scored):
+            self.on_scored = on_scored
+
+        def submit(self, step):
+            value = 99.0 if step == 8 and not (run / "rollbacks.json").exists() else 1.0 + step / 99
+            scores.record(
+                str(run), [scores.Series("swd", {}, {step: {"swd": value}})], ("swd", True)
+            )
+            self.on_scored(step, {})
+
+        finish = cancel = lambda self: None
+
+    monkeypatch.setattr("evaluation.watcher.BackgroundScorer", Scorer)
+    train(dict, "--on_collapse=rollback", "--mode=train_and_eval")
+    [rollback] = json.loads((run / "rollbacks.json").read_text())["rollbacks"]
+    assert (rollback["from_step"], rollback["to_step"]) == (8, 4)
+    assert max(row["swd"] for row in scores.read_scores(str(run))) < 2
+
+
+def test_a_spectrum_that_grows_with_the_steps_is_healthy():
+    history = {health.VARIETY: {1000: 1.0}, "sigma0/w": {10: 1.1, 100: 4.0, 500: 20.0, 1000: 35.0}}
+    assert health.diagnose(1000, history) is None
