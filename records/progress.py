@@ -8,6 +8,9 @@ class ByteProgress(Progress):
         super().__init__(title, total_bytes >> 20, "MB")
         self._unreported = 0
 
+    def __enter__(self) -> "ByteProgress":
+        return self
+
     def add_bytes(self, count: int) -> None:
         megabytes, self._unreported = divmod(self._unreported + count, 1 << 20)
         if megabytes:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from configs.size import Size
 from records.dataset import Dataset
-from records.pipeline import geometry, noise
+from records.pipeline import geometry, noise, planes
 from records.pipeline.labels import LabelReader
 
 _RUNS_AT_ONCE = 8
@@ -74,9 +74,7 @@ class Decoder:
             tf.io.decode_raw(data, tf.uint8), [None, height * width * channels]
         )
         if self.dataset.records.format.pixels == "chw" and channels > 1:
-            # Two steps are quicker than one: the first only copies planes, the second is 2-D.
-            planes = tf.transpose(tf.reshape(pixels, [-1, channels, height * width]), [1, 0, 2])
-            pixels = tf.transpose(tf.reshape(planes, [channels, -1]))
+            pixels = planes.interleave(tf.reshape(pixels, [-1, channels, height * width]))
         images = tf.reshape(pixels, [-1, height, width, channels])
         window = self._window()
         if window != (height, width):

@@ -38,8 +38,8 @@ def resize(images: tf.Tensor, size: Size) -> tf.Tensor:
     if height and width and not height % size.height and not width % size.width:
         resized = tf.image.resize(images, size, "area")  # As the levels of a pyramid are made.
     else:
-        resized = tf.image.resize(images, size, "bicubic", antialias=True)
-    return tf.saturate_cast(tf.round(resized), tf.uint8)
+        resized = tf.image.resize(images, size, "bilinear", antialias=True)
+    return tf.cast(tf.round(resized), tf.uint8)  # Neither filter overshoots.
 
 
 def mirror(images: tf.Tensor, flip: tf.Tensor) -> tf.Tensor:

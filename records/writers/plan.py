@@ -114,7 +114,7 @@ def recipe_for(source: Source, options: CreateOptions, space: LabelSpace) -> Rec
         _check_enlarging(shapes, size, options.enlarge)
     channels = options.channels or max(shape[2] for shape in shapes)
     classes, vectors = bool(space.num_classes), bool(space.vector_size)
-    sizes = {size or shape[:2] for shape in shapes}
+    sizes = {size or Size(*shape[:2]) for shape in shapes}
     shape = (*sizes.pop(), channels) if len(sizes) == 1 else None
     return Recipe(options.format, size, channels, fit, options.enlarge, classes, vectors, shape)
 

@@ -95,6 +95,15 @@ def test_under_a_strategy(tmp_path):
     np.testing.assert_array_equal(images, take(stream, 4)[0])
 
 
+@pytest.mark.portable
+@pytest.mark.parametrize("size", [Size(64, 128), Size(65, 67)])
+def test_large_channel_first_records(size, tmp_path):
+    images = np.stack([noise(*size, seed=seed) for seed in range(3)])
+    planes = images.transpose(0, 3, 1, 2)
+    write_records(tmp_path / "x", [record(shape=p.shape, data=p.tobytes()) for p in planes])
+    np.testing.assert_array_equal(one_pass(tmp_path, str(size))[0], images)
+
+
 def test_a_resolution_takes_its_level_or_shrinks_a_larger_one(tmp_path):
     folder = copy_of("progan_rgb", tmp_path / "set")
     stored = [
@@ -157,7 +166,7 @@ def test_mixed_files_are_centred_and_resized_as_pillow_does_it(tmp_path):
     stripes = Image.fromarray(np.tile(np.uint8([0, 255]), (99, 50)))
     files = [encoded(smooth), encoded(smooth, "JPEG", quality=95, subsampling=0), encoded(stripes)]
     images, _ = one_pass(encoded_set(tmp_path, files), 32)
-    reference = smooth.crop((72, 0, 352, 280)).resize((32, 32), Image.Resampling.BICUBIC)
+    reference = smooth.crop((72, 0, 352, 280)).resize((32, 32), Image.Resampling.BILINEAR)
     errors = np.abs(images[:2].astype(int) - np.asarray(reference)).mean(axis=(1, 2, 3))
     assert errors[0] < 1 and errors[1] < 1.5
     assert np.abs(images[2, :, 2:-2].astype(int) - 128).max() < 8  # Aliasing would show stripes.
