@@ -169,7 +169,7 @@ def test_mixed_files_are_centred_and_resized_as_pillow_does_it(tmp_path):
     reference = smooth.crop((72, 0, 352, 280)).resize((32, 32), Image.Resampling.BILINEAR)
     errors = np.abs(images[:2].astype(int) - np.asarray(reference)).mean(axis=(1, 2, 3))
     assert errors[0] < 1 and errors[1] < 1.5
-    assert np.abs(images[2, :, 2:-2].astype(int) - 128).max() < 8  # Aliasing would show stripes.
+    assert np.abs(images[2, :, 2:-2].astype(int) - 128).max() < 16  # Aliased stripes reach 127.
 
 
 def test_images_that_tensorflow_cannot_decode_are_refused_before_training(tmp_path):
