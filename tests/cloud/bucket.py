@@ -13,6 +13,7 @@ import datetime
 import http.client
 import http.server
 import json
+import logging
 import math
 import pathlib
 import re
@@ -59,6 +60,7 @@ class LoopbackStorage:
         self._certificate.write_bytes(_self_signed())
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(self._certificate)
+        logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)  # It logs each 404.
         self._emulator = create_server("127.0.0.1", 0, in_memory=True)
         self._emulator.start()
         self._emulator_port = self._emulator._api._httpd.server_port

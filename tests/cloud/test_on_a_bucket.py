@@ -75,7 +75,7 @@ def test_an_outage_in_mid_save_interrupts_and_the_last_checkpoint_loads(gcs, run
     monkeypatch.setenv("BIGGAN_GCS_RETRY_SECONDS", "0.3")
     gcs.inject(503, r"ckpt-5\.index")
     with pytest.raises(Interrupted, match="did not serve"):
-        run_main(*TRAIN, f"--model_dir={run}", "--train_steps=5")
+        run_main(*TRAIN, "--engine=auto", f"--model_dir={run}", "--train_steps=5")
     assert checkpoints.list_steps(run)[-1] == 4 and not is_claimed(run)
     np.testing.assert_equal(checkpoints.load(run, 4), before)
 
