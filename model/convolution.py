@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from model import winograd
+from model import tpu_resampling, winograd
 from model.form import Form
 
 
@@ -21,20 +21,30 @@ def upsample(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
     return doubled, lambda upstream: 4 * pool(upstream)
 
 
+def pool_in(form: Form, x: tf.Tensor) -> tf.Tensor:
+    return tpu_resampling.pool(x) if form.tpu else pool(x)
+
+
+def upsample_in(form: Form, x: tf.Tensor) -> tf.Tensor:
+    return tpu_resampling.upsample(x) if form.tpu else upsample(x)
+
+
 def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str, form: Form) -> tf.Tensor:
     """`resample` is "up" (before the convolution), "pool" (after it) or "".
 
     The kernel is float32 [k, k, in, out], with k 1 or 3.
     """
     if kernel.shape[0] == 1 and form.small_shortcuts:
-        y = _plain(pool(x) if resample == "pool" else x, kernel)
-        return upsample(y) if resample == "up" else y
+        y = _plain(pool_in(form, x) if resample == "pool" else x, kernel)
+        return upsample_in(form, y) if resample == "up" else y
     if kernel.shape[0] == 3 and form.winograd and winograd.pays(x, kernel, resample):
         return winograd.convolve(x, kernel, resample)
+    if kernel.shape[0] == 3 and resample and form.tpu and form.tpu.folds(x, resample):
+        return _folded_for_tpu(x, kernel, resample)
     if kernel.shape[0] == 3 and resample and form.fold_resampling:
         return _folded_up(x, kernel) if resample == "up" else _folded_pool(x, kernel)
-    y = _plain(upsample(x) if resample == "up" else x, kernel)
-    return pool(y) if resample == "pool" else y
+    y = _plain(upsample_in(form, x) if resample == "up" else x, kernel)
+    return pool_in(form, y) if resample == "pool" else y
 
 
 def _plain(x: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor:
@@ -48,6 +58,14 @@ def _spread(kernel: tf.Tensor, flip: bool) -> tf.Tensor:
         taps = [a, a + b, b + c, c]
         kernel = tf.concat(taps[::-1] if flip else taps, axis)
     return kernel
+
+
+def _folded_for_tpu(x: tf.Tensor, kernel: tf.Tensor, resample: str) -> tf.Tensor:
+    if resample == "pool":
+        spread = _spread(kernel / 4, flip=False)
+        return tpu_resampling.halving_convolution(x, tf.cast(spread, x.dtype))
+    spread = _spread(tf.transpose(kernel, [0, 1, 3, 2]), flip=True)
+    return tpu_resampling.doubling_convolution(x, tf.cast(spread, x.dtype))
 
 
 def _folded_up(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

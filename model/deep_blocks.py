@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from model.blocks import MakeNorm
-from model.convolution import pool, upsample
+from model.convolution import pool_in, upsample_in
 from model.forward import Forward
 from model.layers import Conv
 from model.weights import Layer
@@ -39,7 +39,7 @@ class DeepGeneratorBlock(Layer):
             h = conv(forward, tf.nn.relu(norm(forward, h, condition)))
         if x.shape[3] != self.outputs:
             x = x[..., : self.outputs]
-        return h + (upsample(x) if self.up else x)
+        return h + (upsample_in(forward.form, x) if self.up else x)
 
 
 class DeepDiscriminatorBlock(Layer):
@@ -63,7 +63,7 @@ class DeepDiscriminatorBlock(Layer):
         for conv in self.convs:
             h = tf.nn.relu(conv(forward, h))
         if self.pools:
-            h, x = pool(h), pool(x)
+            h, x = pool_in(forward.form, h), pool_in(forward.form, x)
         if self.shortcut is not None:
             x = tf.concat([x, self.shortcut(forward, x)], 3)
         return self.last(forward, h) + x

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from configs.config import Config
 from configs.hardware import Hardware
+from model.tpu_form import TpuRules, rules_for
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,15 +21,20 @@ class Form:
     skip_idle_biases: bool = False  # Leave out the biases that batch norm subtracts again.
     joint_pass: bool = False  # One pass of D over reals and fakes.
     stacked: bool = False  # Weights of one shape share a variable, and so their small ops.
+    late_softmax: bool = False  # Attention divides the mixed values, not each of the scores.
+    tpu: TpuRules | None = None  # Resampling in a TPU's own way. Needs a static batch.
     rematerialize: bool = False
+    second_order: bool = False  # The gradient will be differentiated too.
 
     def for_inference(self) -> "Form":
         """In float32, so that a checkpoint gives the same images wherever it was trained."""
-        return dataclasses.replace(self, dtype=tf.float32, winograd=False, rematerialize=False)
+        return dataclasses.replace(
+            self, dtype=tf.float32, winograd=False, tpu=None, rematerialize=False
+        )
 
     def twice_differentiable(self) -> "Form":
         """This form without the parts whose hand-written gradients have no gradient."""
-        return dataclasses.replace(self, winograd=False, rematerialize=False)
+        return dataclasses.replace(self, winograd=False, rematerialize=False, second_order=True)
 
 
 TEXTBOOK = Form()
@@ -42,8 +48,20 @@ TUNED = Form(
 )
 
 
+def _tuned_for_tpu(generation: str) -> Form:
+    """The compiler fuses batch norm and the optimiser by itself, in float32."""
+    return Form(
+        small_shortcuts=True,
+        skip_idle_biases=True,
+        joint_pass=True,
+        late_softmax=True,
+        tpu=rules_for(generation),
+    )
+
+
 def choose_form(config: Config, hardware: Hardware) -> Form:
-    form = TEXTBOOK if config.form == "textbook" or hardware.kind == "tpu" else TUNED
+    tuned = _tuned_for_tpu(hardware.generation) if hardware.kind == "tpu" else TUNED
+    form = TEXTBOOK if config.form == "textbook" else tuned
     half = hardware.has_bfloat16 if config.precision == "auto" else config.precision == "bfloat16"
     if form is TUNED and hardware.kind == "cpu" and not half:  # The tiles need float32's digits.
         form = dataclasses.replace(form, winograd=True)

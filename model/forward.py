@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Callable, Mapping
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from model.form import Form
 from model.replicas import Replicas
+from model.tpu_form import is_compiled
 from model.weights import Layer, Weight
 
 
@@ -39,9 +41,8 @@ class Forward:
         @tf.custom_gradient
         def forgetful(*tensors: tf.Tensor) -> tuple[tf.Tensor, Callable]:
             def gradient(upstream: tf.Tensor) -> list[tf.Tensor | None]:
-                # Waiting for `upstream` keeps the copy from being merged with the original.
-                with tf.control_dependencies([upstream]):
-                    again = [tf.identity(tensor) for tensor in tensors]
+                upstream, *again = _together([upstream, *tensors[: len(inputs)]])
+                again += tensors[len(inputs) :]
                 with tf.GradientTape() as tape:
                     tape.watch(again)
                     output = compute(dict(given), *again)
@@ -50,3 +51,11 @@ class Forward:
             return compute(self.moments, *tensors), gradient
 
         return forgetful(*inputs, *(self.values[name] for name in names))
+
+
+def _together(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Copies that wait for the first, so that no work on them is merged with earlier work."""
+    if is_compiled():  # XLA drops control dependencies.
+        return gen_xla_ops.xla_optimization_barrier(tensors)
+    with tf.control_dependencies(tensors[:1]):
+        return [tensors[0], *(tf.identity(tensor) for tensor in tensors[1:])]

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from model.convolution import convolve
 from model.forward import Forward
+from model.tpu_form import is_compiled
 from model.weights import Layer, Weight
 
 
@@ -65,12 +66,31 @@ class Attention(Layer):
 
     def __call__(self, forward: Forward, x: tf.Tensor) -> tf.Tensor:
         query = _positions(self.query(forward, x))  # [B, HW, C/8]
-        key = _positions(tf.nn.max_pool2d(self.key(forward, x), 2, 2, "VALID"))
-        value = _positions(tf.nn.max_pool2d(self.value(forward, x), 2, 2, "VALID"))
+        key = _positions(_max_pool(forward, self.key(forward, x)))
+        value = _positions(_max_pool(forward, self.value(forward, x)))
         scores = tf.matmul(query, key, transpose_b=True)  # [B, HW, HW/4]
-        mixed = forward.cast(tf.nn.softmax(tf.cast(scores, tf.float32))) @ value
+        mixed = _mix(forward, tf.cast(scores, tf.float32), value)
         mixed = tf.reshape(mixed, [-1, *x.shape[1:3], mixed.shape[2]])
         return x + forward.cast(forward[self.gamma]) * self.output(forward, mixed)
+
+
+def _mix(forward: Forward, scores: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """softmax(scores) @ value. Shapes: float32 [B, Q, K], [B, K, C] -> [B, Q, C]."""
+    if not forward.form.late_softmax:
+        return forward.cast(tf.nn.softmax(scores)) @ value
+    shares = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, 2, keepdims=True)))
+    # A column of ones makes the product give the softmax's denominator too.
+    with_ones = tf.concat([value, tf.ones_like(value[..., :1])], 2)
+    sums = tf.cast(forward.cast(shares) @ with_ones, tf.float32)
+    return forward.cast(sums[..., :-1] / sums[..., -1:])
+
+
+def _max_pool(forward: Forward, x: tf.Tensor) -> tf.Tensor:
+    if not (forward.form.second_order and is_compiled()):
+        return tf.nn.max_pool2d(x, 2, 2, "VALID")
+    # XLA has no second derivative of max_pool2d in bfloat16.
+    columns = tf.maximum(x[:, :, 0::2], x[:, :, 1::2])
+    return tf.maximum(columns[:, 0::2], columns[:, 1::2])
 
 
 def _positions(x: tf.Tensor) -> tf.Tensor:
