@@ -1,6 +1,6 @@
 """The input pipeline against a plain one, and against a bare read of the same files.
 
-python -m benchmarks.input_speed [--seconds 2] [--cases raw32,raw128,jpeg]
+python -m benchmarks.input_speed [--seconds 4] [--cases raw32,raw128,jpeg]
 """
 
 import argparse
@@ -91,8 +91,9 @@ def plain_pipeline(tf: Any, case: str, path: str) -> Any:
 
 def _rates(batches: Any, seconds: float) -> tuple[float, float]:
     """Records a second, by the clock and by CPU time, once the buffers have been drained."""
-    iterator, began = iter(batches), time.perf_counter()
+    iterator = iter(batches)
     next(iterator)
+    began = time.perf_counter()
     while time.perf_counter() - began < seconds / 3:
         next(iterator)
     count, began, cpu = 0, time.perf_counter(), time.process_time()
@@ -104,7 +105,7 @@ def _rates(batches: Any, seconds: float) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2, help="of each timing")
+    parser.add_argument("--seconds", type=float, default=4, help="of each timing")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cases", default=",".join(CASES))
     flags = parser.parse_args()

@@ -76,7 +76,8 @@ def match_rows(
     if missing := [image for image in finder.images if image not in matched]:
         raise UserError(
             f"{source} has no label for {len(missing)} of {len(finder.images)} images, such as "
-            f"{', '.join(missing[:3])}. Add them, remove the images, or pass --labels=none."
+            f"{', '.join(missing[:3])}. Add them, remove the images, or use "
+            "`dataset_tool.py create --labels=none`."
         )
     return matched, unused
 

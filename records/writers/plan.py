@@ -92,7 +92,8 @@ def _check_enlarging(shapes: collections.Counter, size: Size, enlarge: bool) -> 
         largest = max(shapes, key=lambda shape: min(shape[:2]))
         raise UserError(
             f"The resolution {size} is above the data's: the largest image is "
-            f"{format_shape(largest[:2])}. Ask for less, or pass --fit=pad or --enlarge."
+            f"{format_shape(largest[:2])}. Ask for less, or use `dataset_tool.py create` "
+            "with --fit=pad or --enlarge."
         )
     if small and not enlarge:
         log.warning(f"{small} of {shapes.total()} images are below {size}, and are enlarged.")
