@@ -1,0 +1,145 @@
+"""Runs libtpu's compiler, in the separate environment that holds it."""
+
+import dataclasses
+import json
+import os
+import pathlib
+import re
+import subprocess
+import tempfile
+import time
+
+from configs.console import format_duration, log
+from configs.errors import Failure, UserError
+from launch.plan.work import Work, count_work
+
+PYTHON_VARIABLE = "BIGGAN_PLAN_PYTHON"
+PACKAGES = ("jax==0.10.2", "jaxlib==0.10.2", "libtpu==0.0.42.1")  # As in requirements-plan.txt.
+
+_ROOT = pathlib.Path(__file__).resolve().parents[2]
+_SCRIPT = pathlib.Path(__file__).with_name("compile_for_tpu.py")
+_SECONDS_BETWEEN_LINES = 30
+_UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+
+# Every replica runs the same program, so four chips stand for a slice of any size.
+_TOPOLOGIES = {"v4": "v4:2x2x1", "v5p": "v5p:2x2x1"}
+
+_ISOLATION = {
+    # Without these, libtpu asks the metadata server what machine it is on.
+    "TPU_SKIP_MDS_QUERY": "1",
+    "TPU_ACCELERATOR_TYPE": "v4-8",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+    # No chip is opened, so libtpu's lock, which a trainer or another plan may hold, is not needed.
+    "JAX_PLATFORMS": "cpu",
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+}
+_FOREIGN_PREFIXES = ("TPU_", "LIBTPU_", "JAX_", "XLA_", "PJRT_", "MEGASCALE_")
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    hlo: bytes
+    variables: int = 0  # This many leading results overwrite the leading arguments.
+    is_replicated: bool = False
+    branch_share: float = 1.0  # The share of steps that take a conditional's dearer branch.
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    """One replica's figures. Memory is in bytes."""
+
+    needed: int
+    available: int
+    temporaries: int = 0
+    flops: float = 0.0  # Counts a loop's body once, and a conditional's dearer branch.
+    work: Work | None = None  # None if the program does not fit.
+
+
+def find_compiler() -> str:
+    """The Python of the compiler's environment."""
+    named = os.environ.get(PYTHON_VARIABLE)
+    python = pathlib.Path(named).expanduser() if named else _ROOT / ".venv-plan/bin/python"
+    if python.is_dir():
+        python /= "bin/python"
+    if python.is_file() and os.access(python, os.X_OK):
+        return str(python.absolute())
+    found = f"{PYTHON_VARIABLE}={named} is not a Python" if named else "It is not installed"
+    raise UserError(f"--mode=plan needs the TPU compiler. {found}. {_how_to_install()}")
+
+
+def _how_to_install() -> str:
+    return (
+        "In a checkout, run `make setup-plan`. Elsewhere, with Python 3.11 or later on x86-64 "
+        f"Linux:\n  python3 -m venv ~/biggan-plan\n  ~/biggan-plan/bin/pip install "
+        f"{' '.join(PACKAGES)}\n  export {PYTHON_VARIABLE}=~/biggan-plan/bin/python"
+    )
+
+
+def compile_program(program: Program, generation: str) -> Compiled:
+    request = {
+        "topology": _TOPOLOGIES.get(generation, f"{generation}:2x2"),
+        "replicas": None if program.is_replicated else 1,
+        "variables": program.variables,
+    }
+    with tempfile.TemporaryDirectory(prefix="biggan-plan-") as scratch:
+        folder = pathlib.Path(scratch)
+        (folder / "step.hlo").write_bytes(program.hlo)
+        (folder / "request.json").write_text(json.dumps(request))
+        _run_compiler(folder)
+        return read_result(folder, program.branch_share)
+
+
+def _run_compiler(folder: pathlib.Path) -> None:
+    python, began = find_compiler(), time.monotonic()
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_PREFIXES)}
+    environment = {**kept, **_ISOLATION, "TPU_LOG_DIR": str(folder)}
+    command = [python, "-I", str(_SCRIPT), str(folder)]
+    with (
+        open(folder / "output.txt", "wb") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process,
+    ):
+        try:
+            while process.returncode is None:
+                try:
+                    process.wait(_SECONDS_BETWEEN_LINES)
+                except subprocess.TimeoutExpired:
+                    log.info(f"  still compiling, {format_duration(time.monotonic() - began)}")
+        finally:
+            process.kill()
+    if process.returncode == 0:
+        return
+    last_lines = "\n".join((folder / "output.txt").read_text(errors="replace").splitlines()[-12:])
+    if re.search(r"^(ModuleNotFound|Import|Attribute)Error|install.*libtpu", last_lines, re.M):
+        raise UserError(
+            f"{python} lacks the TPU compiler's packages, or has other versions of them "
+            f"({last_lines.splitlines()[-1]}). {_how_to_install()}"
+        )
+    cause = " It was killed: this machine may be short of memory." * (process.returncode == -9)
+    raise Failure(f"The TPU compiler ended with code {process.returncode}.{cause}\n{last_lines}")
+
+
+def read_result(folder: pathlib.Path, branch_share: float) -> Compiled:
+    result = json.loads((folder / "result.json").read_text())
+    if "error" in result:
+        return Compiled(*parse_shortage(result["error"]))
+    _, available = parse_shortage(result["limit_message"])
+    return Compiled(
+        sum(result[part] for part in ("arguments", "results", "temporaries", "code")),
+        available,
+        result["temporaries"],
+        result["flops"],
+        count_work((folder / "optimized.txt").read_text(), branch_share),
+    )
+
+
+def parse_shortage(message: str) -> tuple[int, int]:
+    """The bytes needed and the bytes available, from the compiler's refusal."""
+    size = r"([\d.]+)([BKMGT])"
+    for wording in (rf"\({size}\) exceeds available HBM \({size}\)", f"Used {size} of {size} hbm"):
+        if match := re.search(wording, message):
+            needed, available = (round(float(match[n]) * _UNITS[match[n + 1]]) for n in (1, 3))
+            return needed, available
+    if match := re.search(r"\(size=(\d+)\) would exceed memory \(size=(\d+)\).*space=hbm", message):
+        return int(match[1]), int(match[2])
+    raise Failure(f"The TPU compiler refused the step: {message[:2000]}")

@@ -1,0 +1,58 @@
+"""Puts a plan into words."""
+
+from configs.accelerators import Accelerator
+from configs.config import Config
+from configs.console import format_duration
+from launch.plan.compiler import Compiled
+from launch.plan.memory import gib
+
+# Each is the chip's peak over what its matrix units can do in a cycle.
+_HERTZ = {"v2": 0.70e9, "v3": 0.94e9, "v4": 1.05e9, "v5e": 1.50e9, "v5p": 1.75e9, "v6e": 1.75e9}
+
+
+def describe_plan(
+    config: Config, accelerator: Accelerator, compiled: Compiled, input_rate: float | None
+) -> str:
+    """`input_rate` is in images a second on this machine, if there was data to measure it on."""
+    work = compiled.work
+    assert work is not None
+    seconds = work.cycles / _HERTZ[accelerator.generation]
+    steps = config.steps_for(config.train_kimg * 1000) or config.train_steps
+    needed_rate = config.reals_per_step / seconds / accelerator.hosts
+    passes = f" x {config.accumulation} passes" if config.accumulation > 1 else ""
+    measured = "not measured, for lack of data (--data_dir)"
+    if input_rate is not None:
+        measured = f"{input_rate:,.0f} measured on this host"
+    rows = {
+        "Batch": f"{config.batch_size} = {_count(accelerator.replicas, 'replica')}{passes} x "
+        f"{_count(config.pass_batch(accelerator.replicas), 'image')}, on "
+        f"{_count(accelerator.hosts, 'host')}",
+        "Memory": f"{gib(compiled.needed)} needed of {gib(compiled.available)} available on a "
+        f"replica ({compiled.needed / compiled.available:.0%})",
+        "FLOPs": f"{compiled.flops * config.accumulation / 1e9:,.1f} billion a step on a replica"
+        + (", in a step with R1" if config.r1_gamma else ""),
+        "Cycles": f"{work.cycles / 1e6:,.2f} million a step, by the compiler's estimate",
+        "Time": f"{seconds * 1000:,.1f} ms a step and {format_duration(seconds * steps)} for "
+        f"{steps:,} steps, by the compiler's estimate",
+        "Sums": f"{work.sums:,.0f} across replicas a step, of {work.summed_bytes / 2**20:,.1f} "
+        "MiB in all",
+        "Input": f"{needed_rate:,.0f} images a second needed on a host; {measured}",
+    }
+    if accelerator.replicas == 1:
+        del rows["Sums"]
+    lines = [
+        f"The step fits on {accelerator.name}.",
+        *(f"  {name:<7} {text}" for name, text in rows.items()),
+        "No TPU ran this. The estimates leave out cross-replica sums, infeed and checkpoints.",
+    ]
+    if input_rate is not None and input_rate < needed_rate:
+        lines.append(
+            "This host's input would keep the TPU waiting. A TPU's own host may have many more "
+            "cores: plan again there, or store the images at the training size with "
+            "`dataset_tool.py create`."
+        )
+    return "\n".join(lines)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,183 @@
+"""The planner's own work. tests/launch/test_plan_compiles.py runs the real compiler."""
+
+import json
+import logging
+import re
+import sys
+
+import pytest
+
+from configs.accelerators import Accelerator
+from configs.config import Config
+from configs.console import log, remembered_messages
+from configs.errors import Failure, UserError
+from launch.plan import command, compiler, lowering, memory
+from launch.plan.compiler import Compiled, Program
+from launch.plan.work import Work, count_work
+from tests.support import ROOT, TINY, run_main, tiny_run
+
+GIB = 2**30
+FITS = Compiled(3 * GIB, 15 * GIB, GIB, 2e12, Work(94e6, 30, 2**28))
+
+
+@pytest.fixture
+def plan(monkeypatch, tmp_path, caplog):
+    """Runs the command with a given answer in the compiler's place. `plan.steps` is its input."""
+    monkeypatch.setenv(compiler.PYTHON_VARIABLE, sys.executable)
+    monkeypatch.setattr("launch.plan.input_rate._WARM_UP_SECONDS", 0.01)
+    monkeypatch.setattr("launch.plan.input_rate._SECONDS", 0.05)
+    caplog.set_level(logging.INFO, log.name)
+
+    def run(*flags, answer=FITS, model_dir=tmp_path / "run"):
+        monkeypatch.setattr(lowering, "lower_step", lambda step, _: run.steps.append(step))
+        monkeypatch.setattr(command, "compile_program", lambda *_: answer)
+        with remembered_messages() as records:
+            run_main("--mode=plan", f"--model_dir={model_dir}", *flags)
+        return "\n".join(record.getMessage() for record in records)
+
+    run.steps = []
+    return run
+
+
+def test_a_preset_is_planned_without_its_data(plan, tmp_path):
+    text = plan("--config=imagenet128", "--accelerator=v3-128")
+    assert "assuming 1281167 images, 128x128 px, RGB, 1000 classes" in text
+    assert "2048 = 128 replicas x 16 images, on 16 hosts" in text
+    assert "3.00 GiB needed of 15.00 GiB available" in text
+    assert "100.0 ms a step and 6h 56m for 250,000 steps, by the compiler's estimate" in text
+    assert "2,560 images a second needed on a host; not measured" in text
+    [step] = plan.steps
+    assert (step.gan.label_size, step.form.dtype.name) == (1000, "bfloat16")
+    assert step.form.tpu is not None
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_is_planned_with_its_own_config_and_left_as_it_was(plan, tmp_path):
+    run = tiny_run(tmp_path)
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in run.rglob("*")}
+
+    before = contents()
+    text = plan("--accelerator=v5e-4", "--batch_size=8", model_dir=run)
+    assert re.search(r"[1-9][\d,]* measured on this host", text)
+    assert (plan.steps[0].config.ch, plan.steps[0].config.batch_size) == (2, 8)
+    assert contents() == before
+
+
+def test_a_run_whose_data_is_elsewhere_is_still_planned(plan, tmp_path):
+    run = tiny_run(tmp_path)
+    stored = json.loads((run / "config.json").read_text())
+    stored["config"]["data_dir"] = str(tmp_path / "gone")
+    (run / "config.json").write_text(json.dumps(stored))
+    text = plan("--accelerator=v5e-4", model_dir=run)
+    assert "not measured" in text and plan.steps[0].gan.label_size == 4
+
+
+@pytest.mark.parametrize(
+    "flags, words",
+    [
+        ([], "needs --accelerator.*v2-8.*v6e-8"),
+        (["--accelerator=v9-8"], "v2-8, v3-8, v4-8, v5e-8, v5p-8, v6e-8"),
+        (["--accelerator=v3-8"], "does not split evenly over 8 replicas"),
+        (["--accelerator=v5e-4", "--resolution=64"], "above the data's"),
+    ],
+)
+def test_bad_requests_are_refused_before_any_tracing(plan, flags, words):
+    with pytest.raises(UserError, match=words):
+        plan(*TINY, *flags)
+    assert not plan.steps
+
+
+def test_a_hopeless_batch_is_refused_without_compiling(plan):
+    with pytest.raises(UserError, match="more than .* has 16.00 GiB") as refusal:
+        plan("--config=imagenet512", "--accelerator=v3-8")
+    assert not plan.steps
+    for flag in ("--accumulation=", "--batch_size=", "--accelerator=v3-", "--rematerialize"):
+        assert flag in str(refusal.value)
+
+
+def test_the_compilers_refusal_becomes_changes_that_would_fit(plan):
+    with pytest.raises(UserError, match="needs 30.00 GiB and has 15.00 GiB") as refusal:
+        plan("--config=imagenet128", "--accelerator=v3-8", answer=Compiled(30 * GIB, 15 * GIB))
+    assert "--accumulation=4 keeps the batch; batch norm then sees 512" in str(refusal.value)
+    assert "--accelerator=v3-32" in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["v2-8", "v4-16", "v5e-1", "v6e-4"])
+@pytest.mark.parametrize("most", [1, 4, 24])
+def test_every_suggestion_is_valid_and_small_enough(name, most):
+    settings = {"mode": "plan", "accelerator": name, "batch_size": 768, "accumulation": 2}
+    changes = memory.what_would_fit(Config(**settings), Accelerator.parse(name), most)
+    assert changes
+    for change in changes:
+        flag, value = re.match(r"--(\w+)=(\S+)", change).groups()
+        config = Config(**{**settings, flag: value})
+        assert config.pass_batch(Accelerator.parse(config.accelerator).replicas) <= most
+
+
+def test_a_model_too_large_for_one_image_is_told_to_shrink(plan):
+    with pytest.raises(UserError, match="Lower --ch"):
+        plan("--config=imagenet128", "--ch=512", "--accelerator=v2-512")
+
+
+def test_a_missing_compiler_is_explained(monkeypatch, tmp_path):
+    monkeypatch.setenv(compiler.PYTHON_VARIABLE, str(tmp_path / "none"))
+    with pytest.raises(UserError, match="(?s)make setup-plan.*pip install jax=="):
+        run_main("--mode=plan", "--accelerator=v3-8", f"--model_dir={tmp_path / 'run'}")
+
+
+def test_a_python_without_the_compiler_is_explained(monkeypatch):
+    monkeypatch.setenv(compiler.PYTHON_VARIABLE, sys.executable)
+    with pytest.raises(UserError, match="lacks the TPU compiler's packages.*make setup-plan"):
+        compiler.compile_program(Program(b""), "v3")
+
+
+def test_the_compiler_gets_none_of_a_trainers_settings(monkeypatch, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f"#!/bin/sh\nenv > '{tmp_path}/seen'\necho broken\nexit 7\n")
+    python.chmod(0o755)
+    monkeypatch.setenv(compiler.PYTHON_VARIABLE, str(python))
+    monkeypatch.setenv("TPU_LOAD_LIBRARY", "0")
+    monkeypatch.delenv("TPU_SKIP_MDS_QUERY")
+    with pytest.raises(Failure, match="code 7.\nbroken"):
+        compiler.compile_program(Program(b""), "v3")
+    seen = (tmp_path / "seen").read_text().splitlines()
+    assert "TPU_LOAD_LIBRARY=0" not in seen
+    assert {"TPU_SKIP_MDS_QUERY=1", "ALLOW_MULTIPLE_LIBTPU_LOAD=1"} <= set(seen)
+
+
+def test_the_advised_packages_are_the_required_ones():
+    lines = (ROOT / "requirements-plan.txt").read_text().splitlines()
+    assert tuple(line for line in lines if not line.startswith("#")) == compiler.PACKAGES
+
+
+PROGRAM = """HloModule step
+
+%cheap (a: f32[]) -> f32[] {
+  ROOT %x = f32[] fusion(%a), backend_config={"estimated_cycles":"4"}
+}
+
+%dear (a: f32[]) -> f32[] {
+  ROOT %x = f32[] fusion(%a), backend_config={"estimated_cycles":"400"}
+}
+
+%body (a: f32[]) -> f32[] {
+  %s = (f32[2,8]{1,0:T(8,128)}, f32[]{:T(256)}) all-reduce(%a, %a), to_apply=%add
+  ROOT %c = f32[] conditional(%p, %a, %a), branch_computations={%dear, %cheap}
+}
+
+%more (a: f32[]) -> pred[] {
+  %n = s32[]{:T(256)} constant(3)
+  ROOT %less = pred[] compare(%i, %n), direction=LT
+}
+
+ENTRY %main (a: f32[]) -> f32[] {
+  %x = f32[] fusion(%a), backend_config={"estimated_cycles":"1000"}
+  ROOT %w = f32[] while(%x), condition=%more, body=%body
+}
+"""
+
+
+def test_loops_count_each_trip_and_branches_their_share():
+    assert count_work(PROGRAM, 0.25) == Work(1000 + 3 * (100 + 3), 3, 3 * 4 * 17)
