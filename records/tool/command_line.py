@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import os
 import re
 import signal
 import sys
@@ -118,11 +119,16 @@ def main(arguments: list[str]) -> int:
 
     def run() -> int | None:
         with storage.explained(flags.source, "read"):
-            return command.run(flags)
+            code = command.run(flags)
+        sys.stdout.flush()
+        return code
 
     # SIGTERM then cleans up as Ctrl-C does.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return exit_code_of(run)
+    except BrokenPipeError:  # As after `| head`. Python flushes once more when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     finally:
         signal.signal(signal.SIGTERM, earlier)

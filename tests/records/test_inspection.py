@@ -1,6 +1,8 @@
 """`check`, `compare`, `extract` and `display`."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,7 +22,7 @@ from tests.records.helpers import (
     tool,
     write_records,
 )
-from tests.support import RECORDS
+from tests.support import RECORDS, ROOT
 
 RGB = RECORDS / "progan_rgb"
 
@@ -69,6 +71,15 @@ def test_check_names_a_first_header_and_a_missing_shard(tmp_path, capsys):
     assert "r07.tfrecords, record 0, offset 0" in tool(capsys, "check", tmp_path / "a", expect=2)
     (copy_of("imagenet_shards", tmp_path / "b") / "train-00002-of-00003").unlink()
     assert "train-00002-of-00003" in tool(capsys, "check", tmp_path / "b", expect=2)
+
+
+def test_a_reader_that_stops_early_causes_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, ROOT / "dataset_tool.py", "info", RGB]
+    result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (141, b"")
 
 
 def test_compare_counts_images_and_labels(tmp_path, capsys):
