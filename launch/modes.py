@@ -7,13 +7,13 @@ from configs.config import TRAINING_MODES, Config
 from configs.environment import load_tensorflow, prepare_environment
 from training.run import open_run
 from training.run_log import logging_to
-from training.signals import interrupt_on_sigterm
+from training.signals import interrupting_on_sigterm
 
 
+@interrupting_on_sigterm()
 def run_mode(given: Mapping[str, Any]) -> int | None:
     """`given` holds the flags of the command line, by name."""
     request = Config(**given)
-    interrupt_on_sigterm()
     prepare_environment(request.tpu_name)
     if request.mode in TRAINING_MODES:
         from launch.training_job import train_command

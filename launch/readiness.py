@@ -28,7 +28,7 @@ class Readiness:
 def check_readiness(recipe: Recipe, data_home: str) -> Readiness:
     """Touches no TPU. Records that have to be made are written under `data_home`."""
     try:
-        dataset = prepare_dataset(recipe.draft.data_dir, data_home)
+        dataset = prepare_dataset(recipe.draft.data_dir, data_home, recipe.asked_size)
         load_tensorflow()
         from training.engines import choose_engine
 
@@ -37,6 +37,7 @@ def check_readiness(recipe: Recipe, data_home: str) -> Readiness:
     except UserError as error:
         refuse(recipe, [str(error)])
     from evaluation.scoring.loop import check_scoring
+    from evaluation.scoring.reals import find_split
     from input import check_input
 
     problems: list[str] = []
@@ -45,9 +46,10 @@ def check_readiness(recipe: Recipe, data_home: str) -> Readiness:
     if not run.config.use_tpu or choice.hardware.generation:
         with _noting(problems):
             run.config.pass_batch(choice.hardware.replicas)
-    if run.config.mode != "train":
+    if run.config.mode != "train" and run.config.metrics:
         with _noting(problems):
             check_scoring(run.config, run.data)
+            check_input(dataset, run.input_options, find_split(run.config, run.data))
     problems += _cloud_problems(run.config, dataset.path, recipe.path, choice.name)
     if problems:
         raise _listing(problems)

@@ -9,10 +9,12 @@ from configs.config import OPTIONS, Config, parse_settings
 from configs.console import log
 from configs.data_description import DataDescription
 from configs.errors import UserError
+from configs.geometry import geometry_of
 from configs.hardware import Hardware
 from configs.option import Scope
 from configs.presets import PRESETS
 from configs.resolve import new_config
+from configs.size import Size
 from configs.values import spell
 from records import storage
 from training import checkpoints
@@ -44,6 +46,14 @@ class Recipe:
         if self.existing:
             return self.existing.config
         return Config(**{**(self._preset or {}), **self._given})
+
+    @property
+    def asked_size(self) -> Size | None:
+        """The resolution, unless it is left to the data. Refuses one that cannot be made."""
+        if not (self.existing or "resolution" in {**(self._preset or {}), **self._given}):
+            return None
+        geometry_of(self.draft.resolution)
+        return self.draft.resolution
 
     def settle(self, data: DataDescription, hardware: Hardware) -> Run:
         if self.existing:

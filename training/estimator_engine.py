@@ -9,11 +9,13 @@ from tensorflow.compiler.tf2xla.python import xla
 from configs.errors import Interrupted
 from configs.hardware import Hardware
 from model.replicas import Replicas
+from records import storage
 from training.engine import Engine, Monitor, Stint
 from training.state import Arrays, zeros_variable
 
 v1 = tf.compat.v1
-_FLUSH_MILLISECONDS = 60_000
+# On gs://, each flush uploads the whole file of scalars. A checkpoint flushes it too.
+_FLUSH_MILLISECONDS, _REMOTE_FLUSH_MILLISECONDS = 20_000, 600_000
 
 
 class TpuReplicas(Replicas):
@@ -104,9 +106,9 @@ class _Model:
 
     def _host_call(self, steps: tf.Tensor, statistics: tf.Tensor) -> list[tf.Tensor]:
         """Shapes: steps [replicas], statistics [replicas, S]. Every replica sends the same."""
-        writer = tf.summary.create_file_writer(
-            self.stint.run.path, max_queue=10_000, flush_millis=_FLUSH_MILLISECONDS
-        )
+        path = self.stint.run.path
+        interval = _REMOTE_FLUSH_MILLISECONDS if storage.is_remote(path) else _FLUSH_MILLISECONDS
+        writer = tf.summary.create_file_writer(path, max_queue=10_000, flush_millis=interval)
         self.flush_summaries = writer.flush()
 
         def write() -> tf.Tensor:

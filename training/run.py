@@ -65,7 +65,7 @@ class Run:
         return stored
 
     def open_dataset(self) -> Dataset:
-        dataset = prepare_dataset(self.config.data_dir, self.path)
+        dataset = prepare_dataset(self.config.data_dir, self.path, self.config.resolution)
         self.check_fits(dataset.description)
         return dataset
 

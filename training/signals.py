@@ -25,6 +25,11 @@ def stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def interrupt_on_sigterm() -> None:
+@contextlib.contextmanager
+def interrupting_on_sigterm() -> Iterator[None]:
     """Outside the training loop there is nothing to save, so SIGTERM acts as Ctrl-C does."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -71,14 +71,14 @@ class TrainStep:
         all_labels = tf.unstack(tf.reshape(labels, [*passes, self.gan.label_size]))
         update = _Update(self, dict(state), noise, replicas)
         reports = [
-            update.discriminator(number, all_images[number], all_labels[number])
+            update.discriminator(number, all_images[number], update.in_turn(all_labels[number]))
             for number in range(config.d_steps)
         ]
         statistics = {
             name: tf.add_n([report[name] for report in reports]) / len(reports)
             for name in reports[0]
         }
-        statistics |= update.generator(all_labels[0])
+        statistics |= update.generator(update.in_turn(all_labels[0]))
         if config.ada_target:
             statistics[keys.ADA_PROBABILITY] = update.ada(statistics["logits/real_sign"])
         return update.state, statistics
@@ -93,6 +93,13 @@ class _Update:
         # G does not change until the step ends, so one spectral norm serves all its passes.
         self.g = Normalized(self.layout.generator, state)
         self.state |= self.g.vectors
+
+    def in_turn(self, labels: tf.Tensor) -> tf.Tensor:
+        """Holds G's next pass back until D's last update is done, to need less memory at once."""
+        with tf.control_dependencies(
+            [self.state[stack.key] for stack in self.layout.discriminator]
+        ):
+            return tf.identity(labels)
 
     def discriminator(self, number: int, images: tf.Tensor, labels: tf.Tensor) -> State:
         """Shapes: images [passes, B, H, W, C], labels [passes, B, K]."""

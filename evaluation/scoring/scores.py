@@ -121,12 +121,11 @@ def record(run_dir: str, additions: list[Series], ranking: tuple[str, bool] | No
         if json.dumps(index) != stored_index:
             text = json.dumps(index, indent=2) + "\n"
             storage.write_bytes(storage.join(run_dir, _INDEX_FILE), text.encode())
-        before = _as_lines(rows)
+        before = _as_text(rows)
         for series, (_, aside) in zip(additions, returning, strict=True):
             for snapshot, values in (aside | series.rows).items():
                 rows.setdefault(snapshot, {}).update(values)
-        if _as_lines(rows) != before:
-            _write_rows(path, rows)
+        _bring_up_to_date(path, before, _as_text(rows))
         for aside_path, aside in returning:
             if aside:
                 storage.remove(aside_path)
@@ -216,5 +215,19 @@ def _as_lines(rows: Rows) -> list[dict[str, Any]]:
     return [{"snapshot": snapshot, **rows[snapshot]} for snapshot in order if rows[snapshot]]
 
 
+def _as_text(rows: Rows) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in _as_lines(rows)).encode()
+
+
 def _write_rows(path: str, rows: Rows) -> None:
-    storage.write_bytes(path, "".join(json.dumps(row) + "\n" for row in _as_lines(rows)).encode())
+    storage.write_bytes(path, _as_text(rows))
+
+
+def _bring_up_to_date(path: str, before: bytes, after: bytes) -> None:
+    """Sends only the new lines, where the file is as we wrote it and merely grows."""
+    if after == before:
+        return
+    if before and after.startswith(before) and storage.read_bytes(path) == before:
+        storage.append_bytes(path, after[len(before) :])
+    else:
+        storage.write_bytes(path, after)
