@@ -71,7 +71,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", default="plain,regularised,fine_tuning,deep")
     parser.add_argument("--seeds", default="0,1")
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=2000)
     arguments = parser.parse_args()
     records, judge = records_and_judge(arguments.work, arguments.idx)
     trials = Trials(arguments.work, judge)
@@ -83,13 +83,12 @@ def main() -> None:
     for seed in arguments.seeds.split(","):
         for name, flags in ("plain", _PLAIN), ("regularised", ()):
             if name in parts:
-                trials.run(f"{name}-{seed}", arguments.steps, 500, few, f"--seed={seed}", *flags)
+                trials.run(f"{name}-{seed}", arguments.steps, 250, few, f"--seed={seed}", *flags)
     if "fine_tuning" in parts:
         source = arguments.work / "source"
         five_classes = f"--data_dir={_subset(records, 'five-classes', 20_000, classes=5)}"
-        train("--mode=train", f"--model_dir={source}", "--train_steps=1500", five_classes, *_PLAIN)
-        trials.run("from-scratch", 500, 100, few, *_PLAIN)
-        trials.run("fine-tuned", 500, 100, few, *_PLAIN, f"--init_from={source}")
+        train("--mode=train", f"--model_dir={source}", "--train_steps=1000", five_classes, *_PLAIN)
+        trials.run("fine-tuned", 500, 125, few, *_PLAIN, f"--init_from={source}")
     if "deep" in parts:
         deep = ("--architecture=biggan_deep", f"--data_dir={records}")
         trials.run("deep", 1000, 250, *deep)

@@ -50,7 +50,8 @@ def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
     batch = _round_up(32 if side <= 64 else 16, hardware.replicas * config.accumulation)
     choices.choose("a small batch, for a CPU", batch_size=batch)
     if choices.config.ch <= 16:
-        choices.choose("narrow networks take large steps", g_lr=1e-3, d_lr=2e-3)
+        # At twice these rates, a narrow discriminator's units die within 2,000 steps.
+        choices.choose("narrow networks take large steps", g_lr=5e-4, d_lr=1e-3)
     else:
         choices.choose("the usual rates at this width", g_lr=2e-4, d_lr=4e-4)
     if not config.train_kimg:
