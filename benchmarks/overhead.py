@@ -61,7 +61,7 @@ def main() -> None:
     shares: dict[str, list[float]] = {"estimator": [], "strategy": []}
     for engine in list(shares) * _ROUNDS:
         with tempfile.TemporaryDirectory() as folder:
-            before = [bare.seconds(10) for _ in range(3)] if bare else []
+            before: list[float] = [bare.seconds(10) for _ in range(3)] if bare else []
             whole = _step_seconds(folder, engine)
             run = open_run(folder, {"mode": "train"})
             if bare is None:

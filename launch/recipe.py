@@ -1,6 +1,7 @@
 """Decides which run a command means: the one in its folder, or a new one from a recipe."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,11 +18,13 @@ from configs.resolve import new_config
 from configs.size import Size
 from configs.values import spell
 from records import storage
-from training import checkpoints
 from training.run import CONFIG_FILE, Run, is_run, open_run
 
 # With --init_from, `auto` keeps the source's networks, or their weights would not fit.
 _INHERITED = ("architecture", "ch", "conditioning", "embedding_size", "attention_resolution")
+_OF_A_RUN = re.compile(
+    r"checkpoint|model\.ckpt.*|events\.out\.tfevents\..*|metrics\.jsonl|report\.html|samples"
+)
 _PATHS = ("data_dir", "init_from")
 
 
@@ -34,11 +37,8 @@ class Recipe:
         self._preset_name, self._preset = request.config, _read_preset(request.config)
         self._notes: list[str] = []
         self.existing = open_run(self.path, self._given) if is_run(self.path) else None
-        if self.existing is None and checkpoints.list_steps(self.path):
-            raise UserError(
-                f"{self.path} holds checkpoints but no {CONFIG_FILE}, so it is not a run of this "
-                "program, or not a whole one. Restore that file, or give another --model_dir."
-            )
+        if self.existing is None:
+            _check_is_free(self.path)
 
     @property
     def draft(self) -> Config:
@@ -82,6 +82,18 @@ class Recipe:
             )
         if run.data.fingerprint != self.existing.data.fingerprint:
             log.warning("The data has changed since this run last trained.")
+
+
+def _check_is_free(path: str) -> None:
+    """Refuses a folder with files that training would take for its own, and cut or delete."""
+    if not storage.is_remote(path) and storage.exists(path) and not storage.is_dir(path):
+        raise UserError(f"--model_dir={path} is a file. Give a folder, or a new name for one.")
+    for entry in storage.list_dir(path):
+        if _OF_A_RUN.fullmatch(entry.name):
+            raise UserError(
+                f"{path} holds {entry.name} but no {CONFIG_FILE}, so it is another program's run "
+                f"or not a whole one. Give another --model_dir, or restore {CONFIG_FILE}."
+            )
 
 
 def _with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str) -> tf.Tensor:
     out_shape = [batch, height // stride * out_side, width // stride * out_side, outputs]
     pixels = batch * height * width
     reads = _tile_pixels(batch, height, width, stride, margin=1)
-    writes = _tile_pixels(*out_shape[:3], out_side, margin=0)
+    writes = _tile_pixels(batch, out_shape[1], out_shape[2], out_side, margin=0)
 
     @tf.custom_gradient
     def tiled(x: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:

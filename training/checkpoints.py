@@ -99,6 +99,8 @@ def load(
         ):
             # TensorFlow reads a path as a pattern, which brackets in a folder's name would break.
             for name in files:
+                # A file that we may not read is not damaged, and this says so.
+                storage.read_bytes(os.path.join(folder, name), 0, 1)
                 os.symlink(os.path.abspath(os.path.join(folder, name)), os.path.join(plain, name))
             reader = tf.train.load_checkpoint(os.path.join(plain, _name(step)))
             names = filter(wanted, reader.get_variable_to_shape_map())

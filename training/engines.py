@@ -44,9 +44,9 @@ def start_engine(config: Config, choice: EngineChoice) -> Engine:
     if config.use_tpu:
         resolver = resolve_tpu(config.tpu_name, config.tpu_zone, config.gcp_project)
     if choice.name == "estimator":
-        from training.estimator_engine import EstimatorEngine
+        from training.estimator_engine import EstimatorEngine, count_cores
 
-        cores = resolver.get_tpu_system_metadata().num_cores if resolver else 1
+        cores = count_cores(resolver) if resolver else 1
         return EstimatorEngine(dataclasses.replace(choice.hardware, replicas=cores), resolver)
     strategy = _tpu_strategy(resolver) if resolver else _local_strategy(choice.hardware)
     hardware = dataclasses.replace(choice.hardware, replicas=strategy.num_replicas_in_sync)

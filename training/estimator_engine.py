@@ -1,12 +1,19 @@
 """Drives the step with TPUEstimator, on a TPU or on the CPU alike. Needs TensorFlow 2.15."""
 
+import contextlib
+import os
+import signal
 import tempfile
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.training import monitored_session
+from tensorflow_estimator.python.estimator.tpu import error_handling
 
-from configs.errors import Interrupted
+from configs.errors import UserError
 from configs.hardware import Hardware
 from model.replicas import Replicas
 from records import storage
@@ -30,6 +37,17 @@ class TpuReplicas(Replicas):
         return [v1.tpu.cross_replica_sum(tensor, groups) for tensor in tensors]
 
 
+def count_cores(resolver: Any) -> int:
+    with tf.Graph().as_default():  # Eagerly, it would list this machine's devices.
+        cores = resolver.get_tpu_system_metadata().num_cores
+    if not cores:
+        raise UserError(
+            f"There are no TPU cores at {resolver.master() or 'this machine'}. Check --tpu, and "
+            "that the TPU's runtime is a TensorFlow one (docs/tpu.md)."
+        )
+    return cores
+
+
 class EstimatorEngine(Engine):
     name = "estimator"
 
@@ -40,7 +58,7 @@ class EstimatorEngine(Engine):
         config, tpu = stint.run.config, v1.estimator.tpu
         model = _Model(stint, self.hardware)
         # Both engines share our checkpoints, so the Estimator keeps none and gets an empty folder.
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, _without_own_recovery():
             run_config = tpu.RunConfig(
                 cluster=self._resolver,
                 model_dir=scratch,
@@ -64,6 +82,20 @@ class EstimatorEngine(Engine):
             estimator.train(model.input_fn, [_Hook(model, monitor)], max_steps=config.train_steps)
 
 
+@contextlib.contextmanager
+def _without_own_recovery() -> Iterator[None]:
+    """Lets a lost worker or bucket end `train`, so that the run exits and starts again.
+
+    Left alone, TPUEstimator would wait for ever on its infeed, or go on from a state of its own.
+    """
+    with (
+        mock.patch.object(error_handling, "_IGNORED_ERRORS", ()),
+        mock.patch.object(monitored_session, "_PREEMPTION_ERRORS", ()),
+        mock.patch.dict(os.environ, TF_TPU_GRACEFUL_SHUTDOWN_MODE=""),
+    ):
+        yield
+
+
 def _session_config(hardware: Hardware) -> Any:
     config = v1.ConfigProto(allow_soft_placement=True)
     if hardware.kind == "cpu":
@@ -77,7 +109,7 @@ class _Model:
     def __init__(self, stint: Stint, hardware: Hardware):
         self.stint, self._on_tpu = stint, hardware.kind == "tpu"
         self._replicas = TpuReplicas(hardware.replicas) if self._on_tpu else Replicas()
-        self._restored = False
+        self._keep_ctrl_c = _KeepCtrlC()
 
     def input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
         host, hosts = 0, 1
@@ -98,9 +130,11 @@ class _Model:
             )
         return v1.estimator.tpu.TPUEstimatorSpec(
             mode,
-            loss=statistics[0],
+            # The Estimator raises at a non-finite loss, which is the monitor's to handle.
+            loss=tf.zeros([]),
             train_op=train_op,
             host_call=(self._host_call, [tf.reshape(done + 1, [1]), statistics[None]]),
+            training_hooks=[self._keep_ctrl_c],
             scaffold_fn=lambda: v1.train.Scaffold(init_fn=self._restore),
         )
 
@@ -122,9 +156,6 @@ class _Model:
         return [tf.cond(self.stint.is_summarized(steps[0]), write, lambda: tf.constant(False))]
 
     def _restore(self, scaffold: Any, session: Any) -> None:
-        if self._restored:  # The Estimator would start over by itself, from a stale state.
-            raise Interrupted("The connection to the TPU was lost. Start again to resume.")
-        self._restored = True
         packed = self.stint.step.layout.pack(self.stint.start)
         self.global_step.load(self.stint.first_step, session)
         for keys in _parcels(self.variables):
@@ -153,7 +184,17 @@ def _parcels(variables: dict[str, tf.Variable], most_values: int = 1 << 27) -> l
     return parcels
 
 
-class _Hook(v1.train.SessionRunHook):
+class _KeepCtrlC(tf.compat.v1.train.SessionRunHook):
+    """Before each loop on a TPU, TPUEstimator makes Ctrl-C kill at once. This comes after it."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGINT)
+
+    def before_run(self, run_context: Any) -> None:
+        signal.signal(signal.SIGINT, self._handler)
+
+
+class _Hook(tf.compat.v1.train.SessionRunHook):
     def __init__(self, model: _Model, monitor: Monitor):
         self._model, self._monitor = model, monitor
 

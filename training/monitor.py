@@ -13,6 +13,7 @@ from training import checkpoints, events
 from training.claim import Claim
 from training.collapse import Alarm
 from training.engine import Engine, Stint
+from training.host import on_this_host
 from training.state import GLOBAL_STEP, IMAGES_SEEN, ROLLBACKS, Arrays
 
 _FLUSH_SECONDS = 60
@@ -75,6 +76,8 @@ class ChiefMonitor:
         self, step: int, statistics: np.ndarray, read_state: Callable[[], Arrays]
     ) -> bool:
         [is_asked_to_stop] = self._engine.agree([self._stop_requested.is_set()])
+        if is_asked_to_stop:
+            self._stop_requested.set()
         try:
             self._attend(step, statistics, read_state, bool(is_asked_to_stop))
         except Exception as error:  # Raised later, once the engine and its workers have stopped.
@@ -97,7 +100,7 @@ class ChiefMonitor:
             or 0 < config.save_checkpoints_minutes <= minutes
         )
         is_finite = bool(np.isfinite(statistics).all())
-        self._collect(wait=is_due or not is_finite)
+        self._collect(wait=(is_due and not is_last) or not is_finite)
         self._sound(self._watcher.take_alarm())
         if not is_finite:
             names = [name for name, v in self._named(statistics).items() if not np.isfinite(v)]
@@ -105,12 +108,15 @@ class ChiefMonitor:
         if is_due and not self.alarm:
             arrays = read_state()
             self._flush()
-            self._jobs.append(self._thread.submit(self._store, step, arrays, is_last))
+            if is_last:  # A preemption will not wait for the inspection before this one.
+                self._sound(on_this_host(self._store, step, arrays))
+            else:
+                self._jobs.append(self._thread.submit(self._store_and_inspect, step, arrays))
             self._saved_at = time.monotonic()
         elif time.monotonic() - self._flushed_at > _FLUSH_SECONDS:
             self._flush()
 
-    def _store(self, step: int, arrays: Arrays, is_in_a_hurry: bool) -> Alarm | None:
+    def _store(self, step: int, arrays: Arrays) -> Alarm | None:
         for name, value in arrays.items():
             if not np.isfinite(value).all():
                 return Alarm(step, f"{name} became non-finite", is_fatal=True)
@@ -120,12 +126,13 @@ class ChiefMonitor:
         arrays |= {name: np.array(value, np.int64) for name, value in counters.items()}
         self._claim.check()
         checkpoints.save(path, step, arrays)
-        self.saved_step = step
+        self.saved_step = max(self.saved_step, step)
         log.info(f"Saved step {step}.")
-        if is_in_a_hurry:  # The next start inspects it.
-            return None
-        alarm = self._watcher.inspect(step, arrays)
-        checkpoints.rotate(path, self._config.keep_checkpoint_max)
+        return None
+
+    def _store_and_inspect(self, step: int, arrays: Arrays) -> Alarm | None:
+        alarm = self._store(step, arrays) or self._watcher.inspect(step, arrays)
+        checkpoints.rotate(self._run.path, self._config.keep_checkpoint_max)
         return alarm
 
     def _collect(self, wait: bool) -> None:

@@ -87,7 +87,7 @@ class StateLayout:
         }
 
     def unpack(self, packed: Mapping[str, np.ndarray]) -> Arrays:
-        arrays = {}
+        arrays: Arrays = {}
         for key, slot in self._slots.items():
             arrays.update(
                 zip(slot.names, packed[key], strict=True) if slot.names else {key: packed[key]}

@@ -15,6 +15,7 @@ from training import checkpoints, events
 from training.claim import Claim
 from training.collapse import Alarm, Rollback, read_rollbacks, record_rollback
 from training.engine import Engine, Stint
+from training.host import on_this_host
 from training.monitor import ChiefMonitor, Watcher, WorkerMonitor
 from training.resume import first_state, latest_state
 from training.run import Run, open_run
@@ -31,32 +32,28 @@ def train(
 ) -> None:
     """Returns once the last step is saved. Raises Interrupted or Diverged before that."""
     if run.config.init_from and not checkpoints.list_steps(run.path):
-        checkpoints.save(run.path, 0, start)  # From here on the run does not need its source.
+        on_this_host(checkpoints.save, run.path, 0, start)  # The run no longer needs its source.
     storage.remove_partials(run.path)
-    while True:
-        stint = _stint(run, dataset, start, engine)
-        checkpoints.discard_after(run.path, stint.first_step)
-        events.discard_after(run.path, stint.first_step)
-        alarm = watcher.rewind(stint.first_step, start)
-        if alarm is None or run.config.on_collapse == "warn":
-            alarm = _train_stint(stint, engine, watcher, claim)
-        if alarm is None:
-            return
-        _roll_back(run, alarm)
-        start = latest_state(run, stint.step.gan)
-
-
-def _train_stint(stint: Stint, engine: Engine, watcher: Watcher, claim: Claim) -> Alarm | None:
-    last_step = stint.run.config.train_steps
-    if stint.first_step >= last_step:
-        return None
     with stop_requests() as stop_requested, _explained():
-        engine.agree([_TRAIN, stint.first_step])
-        monitor = ChiefMonitor(stint, engine, watcher, claim, stop_requested)
-        monitor.train()
-    if monitor.alarm is None and (monitor.saved_step < last_step or stop_requested.is_set()):
-        raise Interrupted(f"Step {monitor.saved_step} is saved. The same command goes on from it.")
-    return monitor.alarm
+        while True:
+            stint = _stint(run, dataset, start, engine)
+            saved = stint.first_step
+            checkpoints.discard_after(run.path, saved)
+            events.discard_after(run.path, saved)
+            alarm = on_this_host(watcher.rewind, saved, start)
+            if run.config.on_collapse == "warn":
+                alarm = None
+            if not (alarm or stop_requested.is_set()) and saved < run.config.train_steps:
+                engine.agree([_TRAIN, saved])
+                monitor = ChiefMonitor(stint, engine, watcher, claim, stop_requested)
+                monitor.train()
+                alarm, saved = monitor.alarm, monitor.saved_step
+            if alarm is None:
+                break
+            _roll_back(run, alarm)
+            start = latest_state(run, stint.step.gan)
+    if stop_requested.is_set() or saved < run.config.train_steps:
+        raise Interrupted(f"Step {saved} is saved. The same command goes on from it.")
 
 
 def _roll_back(run: Run, alarm: Alarm) -> None:

@@ -66,8 +66,9 @@ def _pair_weights(own: Layer, other: Layer, from_the_end: bool) -> Iterator[tupl
         ]
         for side in sides
     ]
-    candidates = []
-    for start, other_start, count in difflib.SequenceMatcher(None, *shapes).get_matching_blocks():
+    matcher = difflib.SequenceMatcher(None, shapes[0], shapes[1])
+    candidates: list[tuple[Weight, Weight]] = []
+    for start, other_start, count in matcher.get_matching_blocks():
         for offset in range(count):
             candidates += zip(sides[0][start + offset], sides[1][other_start + offset], strict=True)
     by_name = {weight.name: weight for weight in other.weights}

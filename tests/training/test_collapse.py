@@ -122,7 +122,7 @@ def test_a_real_non_finite_loss_stops_the_run(tmp_path, engine):
     with pytest.raises(Diverged, match="loss/.* became non-finite") as raised:
         run_main(
             f"--model_dir={run}", f"--engine={engine}", "--mode=train", "--train_steps=99",
-            "--d_lr=1e38", "--g_lr=1e38", "--save_checkpoints_steps=50",
+            "--d_steps=2", "--d_lr=1e38", "--g_lr=1e38", "--save_checkpoints_steps=50",
         )  # fmt: skip
     assert raised.value.exit_code == 3
     assert checkpoints.list_steps(str(run)) == [2, 4]

@@ -3,6 +3,8 @@
 import collections
 import json
 import shutil
+import socket
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -211,3 +213,29 @@ def test_auto_takes_the_estimator_wherever_it_can_run(monkeypatch, hardware, nam
     if name == "strategy":
         with pytest.raises(UserError, match=f"{reason}.*--engine=strategy"):
             engines.choose_engine(Config(engine="estimator"))
+
+
+@pytest.mark.parametrize("name", ["events.out.tfevents.1.other", "checkpoint", "metrics.jsonl"])
+def test_another_program_s_run_folder_is_left_alone(tmp_path, name):
+    (tmp_path / name).write_text("theirs")
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match=f"holds {name} but no config.json"):
+        run_main(*TINY, f"--model_dir={tmp_path}")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.estimator
+def test_cores_are_counted_on_the_remote_worker():
+    from training.estimator_engine import count_cores
+
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    server = tf.distribute.Server({"worker": [address]})
+    resolver = tf.distribute.cluster_resolver.TPUClusterResolver(f"grpc://{address}")
+    with (
+        mock.patch.object(tf.compat.v1.Session, "list_devices", return_value=[]) as remote,
+        pytest.raises(UserError, match=f"no TPU cores at grpc://{address}"),
+    ):
+        count_cores(resolver)
+    assert remote.called and server.target

@@ -1,0 +1,13 @@
+"""Runs work on this machine's CPU, wherever the step runs."""
+
+import concurrent.futures
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def on_this_host(work: Callable[..., Result], *arguments: Any) -> Result:
+    """On a new thread, since the main one may be in a graph or default to a pod's worker."""
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(work, *arguments).result()
