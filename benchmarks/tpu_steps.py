@@ -15,7 +15,6 @@ from configs.errors import UserError
 from launch.plan.command import compile_step, hardware_of, step_for
 from launch.plan.memory import gib
 from launch.plan.subject import find_subject
-from launch.recipe import Recipe
 
 _SMALL = {"config": "demo", "resolution": 16, "ch": 2, "attention_resolution": 8}
 
@@ -37,7 +36,7 @@ _TABLES: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
 def row(accelerator: Accelerator, images: int, flags: dict[str, Any]) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         given = {**flags, "batch_size": images * accelerator.replicas, "model_dir": scratch}
-        run, _ = find_subject(Recipe(given), hardware_of(accelerator), scratch)
+        run, _ = find_subject(given, hardware_of(accelerator), scratch)
     title = f"| {accelerator.name} | {run.config.form}{', remat' * run.config.rematerialize} |"
     try:
         compiled = compile_step(step_for(run, accelerator), accelerator)

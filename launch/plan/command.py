@@ -16,7 +16,6 @@ from launch.plan import memory
 from launch.plan.compiler import Compiled, compile_program, find_compiler
 from launch.plan.report import describe_plan
 from launch.plan.subject import find_subject
-from launch.recipe import Recipe
 from training.run import Run
 
 if TYPE_CHECKING:
@@ -25,10 +24,9 @@ if TYPE_CHECKING:
 
 def plan_command(given: Mapping[str, Any]) -> None:
     accelerator = _accelerator_of(Config(**given))
-    recipe = Recipe(given)
     find_compiler()
     with tempfile.TemporaryDirectory(prefix="biggan-plan-") as scratch:
-        run, dataset = find_subject(recipe, hardware_of(accelerator), scratch)
+        run, dataset = find_subject(given, hardware_of(accelerator), scratch)
         run.config.pass_batch(accelerator.replicas)
         load_tensorflow()
         from input import check_input

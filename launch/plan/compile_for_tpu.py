@@ -51,7 +51,7 @@ def build(source: str, devices: list[Any], variables: int = 0) -> Any:
 
 def main(folder: pathlib.Path) -> None:
     request = json.loads((folder / "request.json").read_text())
-    devices = topologies.get_topology_desc(request["topology"], "tpu").devices
+    devices = topologies.get_topology_desc(platform="tpu", **request["topology"]).devices
     result: dict[str, Any] = {}
     try:
         build(_TOO_LARGE, devices[:1])

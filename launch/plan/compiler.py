@@ -22,7 +22,11 @@ _SECONDS_BETWEEN_LINES = 30
 _UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 # Every replica runs the same program, so four chips stand for a slice of any size.
-_TOPOLOGIES = {"v4": "v4:2x2x1", "v5p": "v5p:2x2x1"}
+_TOPOLOGIES = {
+    # Left alone, the compiler would take a v4's two cores for two replicas.
+    "v4": {"topology_name": "v4:2x2x1", "chip_config_name": "megacore"},
+    "v5p": {"topology_name": "v5p:2x2x1"},
+}
 
 _ISOLATION = {
     # Without these, libtpu asks the metadata server what machine it is on.
@@ -78,7 +82,7 @@ def _how_to_install() -> str:
 
 def compile_program(program: Program, generation: str) -> Compiled:
     request = {
-        "topology": _TOPOLOGIES.get(generation, f"{generation}:2x2"),
+        "topology": _TOPOLOGIES.get(generation, {"topology_name": f"{generation}:2x2"}),
         "replicas": None if program.is_replicated else 1,
         "variables": program.variables,
     }

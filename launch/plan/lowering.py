@@ -1,5 +1,6 @@
 """Turns the training step into XLA's HLO, from shapes alone: no weight is ever allocated."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -32,7 +33,10 @@ def _marked_sum(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
 def lower(function: Callable, specs: Sequence[tf.TensorSpec]) -> bytes:
     compiled = tf.function(function, jit_compile=True, autograph=False)
     stages = compiled.experimental_get_compiler_ir(*specs)
-    return stages(stage="hlo_serialized", device_name="/device:CPU:0")
+    with warnings.catch_warnings():
+        # TensorFlow 2.15 lacks the argument that later releases would rather have.
+        warnings.filterwarnings("ignore", "device_name is being deprecated")
+        return stages(stage="hlo_serialized", device_name="/device:CPU:0")
 
 
 def lower_step(step: TrainStep, replica_count: int) -> Program:

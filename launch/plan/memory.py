@@ -10,7 +10,7 @@ from configs.geometry import geometry_of
 
 _SPARE = 0.85  # The share of the memory that a suggestion may be expected to fill.
 _LANES, _SUBLANES = 128, 8  # A TPU pads channels and batches to multiples of these.
-_USUAL_OVER_LEAST = 6  # What the compiler takes for an image, over the least that it could.
+_TENSORS_PER_BLOCK = 6  # Fitted to the compiler's figures for the ImageNet presets.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,27 +31,29 @@ def gib(size: float) -> str:
     return f"{size / 2**30:,.2f} GiB"
 
 
-def least_per_image(config: Config, value_bytes: int, padded: bool = False) -> int:
-    """One tensor for each block of G and of D, which even rematerialisation keeps."""
+def _block_values(config: Config, lanes: int) -> int:
+    """Numbers in the outputs of G's blocks and of D's, which have a quarter of the pixels."""
     geometry = geometry_of(config.resolution)
-    seed_pixels, values = math.prod(geometry.seed), 0
-    for level, width in enumerate(geometry.g_widths):
-        channels = config.ch * width
-        if padded:
-            channels = -(-channels // _LANES) * _LANES
-        # D's blocks mirror G's at a quarter of the pixels.
-        values += (seed_pixels << 2 * level) * channels * 5 // 4
-    if config.attention_resolution:
-        shrink = min(config.resolution) // config.attention_resolution
-        positions = math.prod(config.resolution) // shrink**2
-        values += positions * positions // 4 * padded  # The compiler need not hold all the scores.
-    return values * value_bytes
+    values = sum(
+        (math.prod(geometry.seed) << 2 * level) * math.ceil(config.ch * width / lanes) * lanes
+        for level, width in enumerate(geometry.g_widths)
+    )
+    return values * 5 // 4
+
+
+def least_per_image(config: Config, value_bytes: int) -> int:
+    """What even rematerialisation keeps."""
+    return _block_values(config, lanes=1) * value_bytes
 
 
 def usual_per_image(config: Config, value_bytes: int) -> int:
+    values = _block_values(config, _LANES)
+    if config.attention_resolution:
+        shrink = min(config.resolution) // config.attention_resolution
+        values += (math.prod(config.resolution) // shrink**2) ** 2 // 4
     views = 2 + bool(config.cr_real) + bool(config.cr_fake) + 2 * bool(config.r1_gamma)
     depth = 2 if config.architecture == "biggan_deep" else 1
-    return _USUAL_OVER_LEAST * least_per_image(config, value_bytes, True) * depth * views // 2
+    return _TENSORS_PER_BLOCK * values * value_bytes * depth * views // 2
 
 
 def largest_pass(footprint: Footprint, available: int) -> int:

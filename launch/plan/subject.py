@@ -1,5 +1,9 @@
 """The run that a plan is about, and its data, which may not be at hand."""
 
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
 from configs.config import Config
 from configs.console import log
 from configs.data_description import DataDescription
@@ -28,12 +32,20 @@ _OTHER_DATA = (100_000, 3, 0, 0)
 _USUAL_CLASSES, _USUAL_ATTRIBUTES = 1000, 40
 
 
-def find_subject(recipe: Recipe, hardware: Hardware, scratch: str) -> tuple[Run, Dataset | None]:
+def find_subject(
+    given: Mapping[str, Any], hardware: Hardware, scratch: str
+) -> tuple[Run, Dataset | None]:
     """Records that have to be made are written under `scratch`."""
+    recipe = Recipe(given)
     config = recipe.draft
     dataset = None
     if recipe.existing:
-        dataset = _dataset_of(recipe.existing, scratch)
+        try:
+            dataset = _dataset_of(recipe.existing, scratch)
+        except UserError as error:
+            if "data_dir" in given:
+                raise
+            log.warning(f"{error}\nPlanning for the run's data: {recipe.existing.data.summary()}.")
     elif config.data_dir or not (_preset_data(config) or max(config.resolution) > SIDE):
         dataset = prepare_dataset(config.data_dir, scratch)
     if dataset:
@@ -49,20 +61,13 @@ def find_subject(recipe: Recipe, hardware: Hardware, scratch: str) -> tuple[Run,
     return run, dataset
 
 
-def _dataset_of(run: Run, scratch: str) -> Dataset | None:
-    """None if it cannot be read here: the run's own description of it is enough for a plan."""
-    try:
-        if run.config.data_dir:
-            try:
-                return open_dataset(run.config.data_dir, run.path)
-            except NoRecords:
-                pass
-        if storage.exists(run.file("data", SIDECAR)):
-            return open_dataset(run.file("data"), run.path)
-        return prepare_dataset(run.config.data_dir, scratch)
-    except UserError as error:
-        log.warning(f"{error}\nPlanning for the data that the run has had: {run.data.summary()}.")
-        return None
+def _dataset_of(run: Run, scratch: str) -> Dataset:
+    if run.config.data_dir:
+        with contextlib.suppress(NoRecords):
+            return open_dataset(run.config.data_dir, run.path)
+    if storage.exists(run.file("data", SIDECAR)):  # The run's own conversion of its images.
+        return open_dataset(run.file("data"), run.path)
+    return prepare_dataset(run.config.data_dir, scratch)
 
 
 def _preset_data(config: Config) -> tuple[int, int, int, int] | None:

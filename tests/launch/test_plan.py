@@ -11,10 +11,14 @@ from configs.accelerators import Accelerator
 from configs.config import Config
 from configs.console import log, remembered_messages
 from configs.errors import Failure, UserError
+from configs.hardware import Hardware
 from launch.plan import command, compiler, lowering, memory
 from launch.plan.compiler import Compiled, Program
 from launch.plan.work import Work, count_work
+from model.form import choose_form
+from tests.networks import small_gan
 from tests.support import ROOT, TINY, run_main, tiny_run
+from training.step import TrainStep
 
 GIB = 2**30
 FITS = Compiled(3 * GIB, 15 * GIB, GIB, 2e12, Work(94e6, 30, 2**28))
@@ -72,6 +76,8 @@ def test_a_run_whose_data_is_elsewhere_is_still_planned(plan, tmp_path):
     (run / "config.json").write_text(json.dumps(stored))
     text = plan("--accelerator=v5e-4", model_dir=run)
     assert "not measured" in text and plan.steps[0].gan.label_size == 4
+    with pytest.raises(UserError, match="mistyped"):
+        plan("--accelerator=v5e-4", f"--data_dir={tmp_path / 'mistyped'}", model_dir=run)
 
 
 @pytest.mark.parametrize(
@@ -150,6 +156,15 @@ def test_the_compiler_gets_none_of_a_trainers_settings(monkeypatch, tmp_path):
 def test_the_advised_packages_are_the_required_ones():
     lines = (ROOT / "requirements-plan.txt").read_text().splitlines()
     assert tuple(line for line in lines if not line.startswith("#")) == compiler.PACKAGES
+
+
+@pytest.mark.portable
+def test_the_step_lowers_from_shapes_with_its_sums_marked():
+    config, gan = small_gan(batch_size=8, attention_resolution=0, rematerialize=True)
+    step = TrainStep(config, gan, choose_form(config, Hardware("tpu", 4, "v3", True)))
+    program = lowering.lower_step(step, 4)
+    assert program.variables == len(step.layout.shapes)
+    assert b"replica_sum" in program.hlo and b"opt-barrier" in program.hlo
 
 
 PROGRAM = """HloModule step
