@@ -63,6 +63,8 @@ class StrategyEngine(Engine):
             size = context.get_per_replica_batch_size(stint.run.config.reals_per_step)
             return stint.batches(size, context.input_pipeline_id, context.num_input_pipelines)
 
+        # Batches never run out; allowing for it would make their size dynamic.
+        self.strategy.extended.experimental_enable_get_next_as_optional = False
         return iter(self.strategy.distribute_datasets_from_function(for_host))
 
     def _loop(self, stint: Stint, variables: dict[str, tf.Variable]) -> Any:
