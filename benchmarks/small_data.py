@@ -81,7 +81,7 @@ def main() -> None:
     print(f"auto's choices for small data: {' '.join(chosen)}")
     print("run                 step   distance  recognised")
     for seed in arguments.seeds.split(","):
-        for name, flags in ("plain", _PLAIN), ("regularised", ()):
+        for name, flags in ("plain", _PLAIN), ("regularised", chosen):
             if name in parts:
                 trials.run(f"{name}-{seed}", arguments.steps, 250, few, f"--seed={seed}", *flags)
     if "fine_tuning" in parts:
