@@ -48,19 +48,23 @@ TUNED = Form(
 )
 
 
-def _tuned_for_tpu(generation: str) -> Form:
+def _tuned_for_tpu(generation: str, rematerialize: bool) -> Form:
     """The compiler fuses batch norm and the optimiser by itself, in float32."""
     return Form(
         small_shortcuts=True,
         skip_idle_biases=True,
-        joint_pass=True,
+        joint_pass=not rematerialize,  # It doubles the largest block, which then sets the peak.
         late_softmax=True,
         tpu=rules_for(generation),
     )
 
 
 def choose_form(config: Config, hardware: Hardware) -> Form:
-    tuned = _tuned_for_tpu(hardware.generation) if hardware.kind == "tpu" else TUNED
+    tuned = (
+        _tuned_for_tpu(hardware.generation, config.rematerialize)
+        if hardware.kind == "tpu"
+        else TUNED
+    )
     form = TEXTBOOK if config.form == "textbook" else tuned
     half = hardware.has_bfloat16 if config.precision == "auto" else config.precision == "bfloat16"
     if form is TUNED and hardware.kind == "cpu" and not half:  # The tiles need float32's digits.

@@ -19,6 +19,16 @@ pytestmark = pytest.mark.tpu
 RUN = ("--config=demo", "--ch=8", "--attention_resolution=16", "--batch_size=256")
 
 
+@pytest.fixture(autouse=True)
+def real_cloud(monkeypatch):
+    """Undoes what keeps the other tests away from Google, and this process away from the chips."""
+    for name in (
+        *("NO_GCE_CHECK", "TPU_SKIP_MDS_QUERY", "GOOGLE_AUTH_TOKEN_FOR_TESTING"),
+        *("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP", "TPU_LOAD_LIBRARY"),
+    ):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def on_tpu(request):
     return "--use_tpu", f"--tpu={request.config.getoption('--tpu')}"
@@ -34,7 +44,8 @@ def folder(request, tmp_path):
         return
     path = storage.join(bucket, f"biggan-tpu-test-{uuid.uuid4().hex}")
     yield path
-    storage.remove_tree(path)
+    # By TensorFlow, as Google's client may have read those variables when it was imported.
+    tf.io.gfile.rmtree(path)
 
 
 def read_checkpoint(run, step):
@@ -57,7 +68,8 @@ def test_a_run_trains_resumes_and_samples_as_on_a_cpu(folder, on_tpu, engine):
     def sample(name, *flags):
         output = storage.join(folder, f"{name}.npz")
         run_script("main.py", "--mode=sample", f"--model_dir={run}", f"--output={output}", *flags)
-        return np.load(io.BytesIO(storage.read_bytes(output)))["images"].astype(float)
+        with tf.io.gfile.GFile(output, "rb") as file:
+            return np.load(io.BytesIO(file.read()))["images"].astype(float)
 
     # A TPU rounds the operands of its products to bfloat16, even in float32.
     assert np.abs(sample("tpu", *on_tpu) - sample("cpu")).mean() < 4
