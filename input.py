@@ -112,15 +112,23 @@ def input_fn(
     host: int = 0,
     num_hosts: int = 1,
     start: int = 0,
+    allow_planes: bool = False,
 ) -> tf.data.Dataset:
-    """Endless (images, labels) for one host, which has already consumed `start` records."""
+    """Endless (images, labels) for one host, which has already consumed `start` records.
+
+    With `allow_planes`, large images that are stored as [C, H, W] come as [B, C, H, W], since
+    transposing them would cost the host more than all the rest. `channels_last` finishes the job.
+    """
     if not 0 <= host < num_hosts or start < 0 or batch_size < 1:
         raise ValueError(f"No stream has {host=}, {num_hosts=}, {start=} and {batch_size=}.")
     check_input(dataset, options)
     folder, files = dataset.records.folder, _files(dataset, options, "train")
     runs = order.shuffled_records(folder, files, options.seed, host, num_hosts, start)
-    batches = _decoder(dataset, options, "train", host)(runs, batch_size)
-    image_shape = [batch_size, *options.size, dataset.description.channels]
+    decoder = _decoder(dataset, options, "train", host)
+    decoder = dataclasses.replace(decoder, allows_planes=allow_planes)
+    batches, channels = decoder(runs, batch_size), dataset.description.channels
+    one_image = [channels, *options.size] if decoder.keeps_planes else [*options.size, channels]
+    image_shape = [batch_size, *one_image]
     label_size = dataset.description.label_size(options.labels)
 
     @tf.autograph.experimental.do_not_convert
@@ -128,6 +136,11 @@ def input_fn(
         return assert_static(images, labels, image_shape, label_size)
 
     return _with_options(batches.map(static))
+
+
+def channels_last(images: tf.Tensor) -> tf.Tensor:
+    """[B, H, W, C] from either layout. No image is as little as 3 px high."""
+    return tf.transpose(images, [0, 2, 3, 1]) if images.shape[1] == 3 else images
 
 
 def read_in_order(

@@ -120,7 +120,7 @@ def main() -> None:
             options = InputOptions(Size(side, side), "classes")
             pipelines = {
                 "plain": plain_pipeline(tf, case, path),
-                "ours": input_fn(open_dataset(folder), options, BATCH),
+                "ours": input_fn(open_dataset(folder), options, BATCH, allow_planes=True),
                 "bare read": tf.data.TFRecordDataset(path).repeat().batch(BATCH).prefetch(2),
             }
             rounds = [

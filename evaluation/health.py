@@ -34,7 +34,7 @@ class Examiner:
     def __init__(self, run: Run, dataset: Dataset):
         self._gan = build_gan(run.config, run.data)
         self._form = choose_form(run.config, Hardware()).for_inference()
-        count = int(np.clip(2**20 // np.prod(run.config.resolution), 16, 256))
+        count = int(np.clip(2**18 // np.prod(run.config.resolution), 16, 256))
         self._reals = {"train": read_spread(dataset, run.input_options, count)}
         for split in [name for name in run.data.splits if name != "train"][:1]:
             try:

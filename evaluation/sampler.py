@@ -46,7 +46,7 @@ class Sampler:
         on_tpu = isinstance(strategy, tf.distribute.TPUStrategy)
         hardware = Hardware("tpu" if on_tpu else "cpu")
         self.form = choose_form(run.config, hardware).for_inference()
-        self.batch_size = int(np.clip(2**22 // np.prod(run.config.resolution), 16, 64))
+        self.batch_size = int(np.clip(2**18 // np.prod(run.config.resolution), 16, 64))
         self.replicas = strategy.num_replicas_in_sync if strategy else 1
         with strategy.scope() if strategy else self._device():
             self.weights = {w.name: zeros_variable(w.name, w.shape) for w in gan.generator.weights}

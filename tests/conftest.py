@@ -11,6 +11,7 @@ from configs.environment import load_tensorflow
 os.environ.update(
     NO_GCE_CHECK="true",
     TPU_SKIP_MDS_QUERY="1",
+    TPU_LOAD_LIBRARY="0",  # Leaves a TPU VM's chips to the commands that the tests start.
     GOOGLE_AUTH_TOKEN_FOR_TESTING="test",
     GCE_METADATA_HOST="127.0.0.1:9",
     GCE_METADATA_ROOT="127.0.0.1:9",

@@ -34,7 +34,13 @@ class Stint:
         consumed = int(self.start[IMAGES_SEEN]) // num_hosts
         options = self.run.input_options
         return input_fn(
-            self.dataset, options, batch_size, host=host, num_hosts=num_hosts, start=consumed
+            self.dataset,
+            options,
+            batch_size,
+            host=host,
+            num_hosts=num_hosts,
+            start=consumed,
+            allow_planes=True,
         )
 
     def is_summarized(self, step: int | tf.Tensor) -> bool | tf.Tensor:

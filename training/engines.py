@@ -98,6 +98,9 @@ def _tpu_strategy(resolver: Any) -> tf.distribute.Strategy:
 
 
 def _local_strategy(hardware: Hardware) -> tf.distribute.Strategy:
+    if hardware.kind == "cpu" and not tf.__version__.startswith("2.15."):
+        # There this pass fails on D's residual sums, fuses nothing, and says so on the screen.
+        tf.config.optimizer.set_experimental_options({"remapping": False})
     if worker_count() > 1:
         return tf.distribute.MultiWorkerMirroredStrategy()
     if hardware.replicas > 1:

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from configs.config import Config
+from input import channels_last
 from model.form import Form
 from model.forward import Forward
 from model.gan import Gan, from_pixels
@@ -62,12 +63,12 @@ class TrainStep:
     ) -> tuple[State, State]:
         """Returns the next state and the statistics, both the same on every replica.
 
-        Shapes: images uint8 [B, H, W, C] and labels float32 [B, K], where B is
+        Shapes: images uint8 [B, H, W, C] (or [B, C, H, W]) and labels float32 [B, K], where B is
         d_steps x this replica's share of the batch.
         """
         config = self.config
         passes = [config.d_steps, config.accumulation, -1]
-        all_images = tf.unstack(tf.reshape(images, [*passes, *self.gan.image_shape]))
+        all_images = tf.unstack(tf.reshape(channels_last(images), [*passes, *self.gan.image_shape]))
         all_labels = tf.unstack(tf.reshape(labels, [*passes, self.gan.label_size]))
         update = _Update(self, dict(state), noise, replicas)
         reports = [

@@ -9,7 +9,7 @@ _WARM_UP_SECONDS, _SECONDS = 1.0, 2.0
 
 
 def measure_input_rate(dataset: Dataset, options: InputOptions, batch_size: int) -> float:
-    batches = iter(input_fn(dataset, options, batch_size))
+    batches = iter(input_fn(dataset, options, batch_size, allow_planes=True))
     next(batches)
 
     def rate_over(seconds: float) -> float:

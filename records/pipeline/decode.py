@@ -23,6 +23,15 @@ class Decoder:
     mirror: bool
     random_crop: bool
     key: int  # Of the crops and flips.
+    allows_planes: bool = False
+
+    @property
+    def keeps_planes(self) -> bool:
+        """Whether images stay [B, C, H, W]: large ones, stored so, and at the size asked for."""
+        is_planar = self.dataset.records.format.pixels == "chw" and not self._varies
+        is_large = self.size.height * self.size.width >= planes.LARGE_PIXELS
+        fits = self._stored_shape == (*self.size, 3) and self._window() == self.size
+        return self.allows_planes and is_planar and is_large and fits
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, runs: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
@@ -73,6 +82,11 @@ class Decoder:
         pixels = tf.ensure_shape(
             tf.io.decode_raw(data, tf.uint8), [None, height * width * channels]
         )
+        if self.keeps_planes:
+            rows = tf.reshape(pixels, [-1, channels * height, width, 1])
+            if self.mirror and draws is not None:
+                rows = geometry.mirror(rows, draws[:, 2] < 0.5)
+            return tf.reshape(rows, [-1, channels, height, width])
         if self.dataset.records.format.pixels == "chw" and channels > 1:
             pixels = planes.interleave(tf.reshape(pixels, [-1, channels, height * width]))
         images = tf.reshape(pixels, [-1, height, width, channels])

@@ -8,6 +8,7 @@ import functools
 
 import tensorflow as tf
 
+LARGE_PIXELS = 64 * 64
 _ONE_BYTE_OF_EACH_WORD = 0x000000FF_000000FF  # Two 32-bit words are handled at once.
 
 
@@ -23,7 +24,7 @@ def _moved(words: tf.Tensor, source: int, target: int) -> tf.Tensor:
 def interleave(pixels: tf.Tensor) -> tf.Tensor:
     """uint8 [B, 3, N] -> the values of [B, N, 3], in any shape."""
     count = pixels.shape[2]
-    if count % 8 or count < 4096:  # Small images do not repay the time to build these ops.
+    if count % 8 or count < LARGE_PIXELS:  # Small images do not repay the time to build these ops.
         return tf.transpose(tf.reshape(tf.transpose(pixels, [1, 0, 2]), [3, -1]))
     planes = tf.unstack(tf.bitcast(tf.reshape(pixels, [-1, 3, count // 8, 8]), tf.uint64), axis=1)
     moved = [_moved(planes[byte % 3], byte // 3, byte % 4) for byte in range(12)]
