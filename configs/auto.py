@@ -8,8 +8,9 @@ from configs.data_description import DataDescription
 from configs.geometry import geometry_of
 from configs.hardware import Hardware
 
-# Below this many images, the discriminator memorises them unless it is held back.
-SMALL_DATA = 20_000
+# A discriminator memorises few images that it sees often, unless it is held back. In a shorter
+# run, holding it back only slows the learning (docs/small-data.md).
+SMALL_DATA, _EPOCHS_TO_MEMORISE = 20_000, 200
 SMALL_DATA_SETTINGS: dict[str, Any] = {"augment": ("color", "translation", "cutout"), "lecam": 0.3}
 
 
@@ -36,10 +37,15 @@ def choose_recipe(choices: Choices, data: DataDescription, hardware: Hardware) -
         _size_for_cpu(choices, hardware)
     else:
         _size_for_accelerator(choices, data, hardware)
-    if data.count < SMALL_DATA:
-        reason = f"the discriminator would memorise {data.count} images"
+    config = choices.config
+    steps = config.steps_for(config.train_kimg * 1000) or config.train_steps
+    epochs = steps * config.reals_per_step // data.count
+    if data.count < SMALL_DATA and epochs >= _EPOCHS_TO_MEMORISE:
+        reason = f"D would memorise {data.count} images that it sees {epochs} times"
         choices.choose(reason, **SMALL_DATA_SETTINGS)
-    _fit_to_length(choices, hardware)
+    if config.ada_target:
+        choices.choose("--ada_target adapts them", augment=SMALL_DATA_SETTINGS["augment"])
+    _fit_to_length(choices, steps, hardware)
 
 
 def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
@@ -83,9 +89,7 @@ def _size_for_accelerator(choices: Choices, data: DataDescription, hardware: Har
         choices.choose(f"to show {images // 1000} thousand images", train_steps=steps)
 
 
-def _fit_to_length(choices: Choices, hardware: Hardware) -> None:
-    config = choices.config
-    steps = config.steps_for(config.train_kimg * 1000) or config.train_steps
+def _fit_to_length(choices: Choices, steps: int, hardware: Hardware) -> None:
     # A short trial is often extended, so it gets the settings of a run worth looking at.
     steps = max(steps, 2000)
     window = min(steps // 20, 10_000)

@@ -165,12 +165,13 @@ def test_every_size_has_a_buildable_neighbour_that_the_data_covers():
 
 def test_auto_follows_the_data_and_the_hardware_and_gives_reasons():
     few, many = description(count=1000, size=(256, 256)), description(count=10**6, size=(128, 128))
-    on_cpu, reasons = new_config({}, None, few, Hardware())
-    small, _ = new_config({}, None, few, TPU)
+    on_cpu, _ = new_config({}, None, few, Hardware())
+    small, reasons = new_config({}, None, few, TPU)
     large, _ = new_config({}, None, many, Hardware("tpu", 128))
     assert on_cpu.ch < small.ch < large.ch and small.resolution == (256, 256)
     assert small.batch_size % 8 == 0 and large.batch_size == 2048
     assert small.augment and not large.augment and "1000 images" in reasons["augment"]
+    assert not on_cpu.augment and new_config({"train_steps": 9000}, None, few, Hardware())[0].lecam
     assert on_cpu.ema_decay == 0.995 and 0.9995 < large.ema_decay <= 0.9999
 
 
