@@ -1,7 +1,7 @@
 """The TPU compiler's figures for whole steps, as rows of the tables in docs/tpu.md.
 
 python -m benchmarks.tpu_steps generations   # A small model on all six.
-python -m benchmarks.tpu_steps imagenet128   # Both forms on v3 and v5e: 10 CPU-minutes each.
+python -m benchmarks.tpu_steps imagenet128   # Both forms on v3 and v5e: 10 to 20 CPU-minutes each.
 python -m benchmarks.tpu_steps imagenet512   # With and without rematerialisation.
 """
 
