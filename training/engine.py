@@ -60,9 +60,7 @@ class Monitor(Protocol):
 
 
 class Engine(abc.ABC):
-    name: str
     hardware: Hardware
-    strategy: tf.distribute.Strategy | None = None
     is_chief = True
 
     @abc.abstractmethod

@@ -49,8 +49,6 @@ def count_cores(resolver: Any) -> int:
 
 
 class EstimatorEngine(Engine):
-    name = "estimator"
-
     def __init__(self, hardware: Hardware, resolver: Any = None):
         self.hardware, self._resolver = hardware, resolver
 

@@ -29,9 +29,6 @@ class StrategyReplicas(Replicas):
 
 
 class StrategyEngine(Engine):
-    name = "strategy"
-    strategy: tf.distribute.Strategy
-
     def __init__(self, hardware: Hardware, strategy: tf.distribute.Strategy, is_chief: bool = True):
         self.hardware, self.strategy, self.is_chief = hardware, strategy, is_chief
 

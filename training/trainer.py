@@ -20,7 +20,7 @@ from training.monitor import ChiefMonitor, Watcher, WorkerMonitor
 from training.resume import first_state, latest_state
 from training.run import Run, open_run
 from training.signals import stop_requests
-from training.state import GLOBAL_STEP, Arrays
+from training.state import Arrays
 from training.step import TrainStep
 
 # The chief's orders to the other processes: [_TRAIN, step] or [_LEAVE, exit code].
@@ -99,7 +99,7 @@ def follow_chief(run_dir: str, engine: Engine) -> int:
             else:
                 start = first_state(run, build_gan(run.config, run.data))
             stint = _stint(run, run.open_dataset(), start, engine)
-            log.info(f"Training from step {int(start[GLOBAL_STEP])}; the chief reports.")
+            log.info(f"Training from step {stint.first_step}; the chief reports.")
             engine.train(stint, WorkerMonitor(engine, stop_requested))
 
 

@@ -36,8 +36,6 @@ def flatten(arrays):
 class ScriptedEngine(Engine):
     """Keeps the weights as they are, but for harming them from step 7 on."""
 
-    name = "scripted"
-
     def __init__(self, hardware, harm, harmed_stints):
         self.hardware, self.harm, self.harmed_stints = hardware, harm, harmed_stints
 
