@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from configs.config import Config
 from configs.data_description import DataDescription
-from configs.hardware import Hardware, cpu_has_bfloat16
+from configs.hardware import this_cpu
 from model.form import choose_form
 from model.gan import build_gan
 from model.replicas import Replicas
@@ -19,8 +19,7 @@ from training.step import TrainStep
 class BareStep:
     def __init__(self, config: Config, data: DataDescription):
         gan = build_gan(config, data)
-        hardware = Hardware(has_bfloat16=cpu_has_bfloat16())
-        step = TrainStep(config, gan, choose_form(config, hardware))
+        step = TrainStep(config, gan, choose_form(config, this_cpu()))
         packed = step.layout.pack(initial_arrays(config, gan))
         variables = {key: tf.Variable(value) for key, value in packed.items()}
         random, count = np.random.RandomState(0), config.reals_per_step

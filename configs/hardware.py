@@ -1,6 +1,7 @@
 """What a run is about to train on."""
 
 import dataclasses
+import os
 import pathlib
 
 
@@ -10,6 +11,7 @@ class Hardware:
     replicas: int = 1
     generation: str = ""  # Of a TPU, where it is known: v3, v5e, ...
     has_bfloat16: bool = False
+    cores: int = 2  # Of a CPU.
 
     def __str__(self) -> str:
         name = f"{self.kind.upper()} {self.generation}".strip()
@@ -22,3 +24,13 @@ def cpu_has_bfloat16() -> bool:
     except OSError:
         return False
     return "avx512_bf16" in features or "amx_bf16" in features
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def this_cpu(replicas: int = 1) -> Hardware:
+    return Hardware("cpu", replicas, has_bfloat16=cpu_has_bfloat16(), cores=usable_cores())

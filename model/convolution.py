@@ -34,11 +34,14 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str, form: Form) -> tf.T
 
     The kernel is float32 [k, k, in, out], with k 1 or 3.
     """
+    if form.float32_products and x.dtype != tf.float32:
+        rounded = tf.cast(tf.cast(kernel, x.dtype), tf.float32)
+        return tf.cast(convolve(tf.cast(x, tf.float32), rounded, resample, form), x.dtype)
     if kernel.shape[0] == 1 and form.small_shortcuts:
         y = _plain(pool_in(form, x) if resample == "pool" else x, kernel)
         return upsample_in(form, y) if resample == "up" else y
     if kernel.shape[0] == 3 and form.winograd and winograd.pays(x, kernel, resample):
-        return winograd.convolve(x, kernel, resample)
+        return winograd.convolve(x, kernel, resample, form.slice_bytes)
     if kernel.shape[0] == 3 and resample and form.tpu and form.tpu.folds(x, resample):
         return _folded_for_tpu(x, kernel, resample)
     if kernel.shape[0] == 3 and resample and form.fold_resampling:

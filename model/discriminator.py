@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 
 import tensorflow as tf
 
@@ -27,6 +28,7 @@ class Discriminator(Layer):
             self.layers.append(Conv("discriminator/from_image", 3, channels, widths[0]))
         else:
             widths = [channels, *(config.ch * width for width in geometry.d_widths)]
+        self.largest_activation = math.prod(config.resolution) * widths[0 if deep else 1]
         side = min(config.resolution)
         for index, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
             path, pools = f"discriminator/block{index}", deep or index < geometry.d_pools

@@ -8,6 +8,8 @@ from configs.config import Config
 from configs.hardware import Hardware
 from model.tpu_form import TpuRules, rules_for
 
+_SLICE_BYTES_PER_CORE = 4 << 20
+
 
 @dataclasses.dataclass(frozen=True)
 class Form:
@@ -25,16 +27,20 @@ class Form:
     tpu: TpuRules | None = None  # Resampling in a TPU's own way. Needs a static batch.
     rematerialize: bool = False
     second_order: bool = False  # The gradient will be differentiated too.
+    slice_bytes: int = 0  # Larger activations go a slice of the batch at a time. Static batch.
+    float32_products: bool = False  # For a CPU that would only emulate bfloat16's convolutions.
 
     def for_inference(self) -> "Form":
         """In float32, so that a checkpoint gives the same images wherever it was trained."""
         return dataclasses.replace(
-            self, dtype=tf.float32, winograd=False, tpu=None, rematerialize=False
+            self, dtype=tf.float32, winograd=False, tpu=None, rematerialize=False, slice_bytes=0
         )
 
     def twice_differentiable(self) -> "Form":
         """This form without the parts whose hand-written gradients have no gradient."""
-        return dataclasses.replace(self, winograd=False, rematerialize=False, second_order=True)
+        return dataclasses.replace(
+            self, winograd=False, rematerialize=False, second_order=True, slice_bytes=0
+        )
 
 
 TEXTBOOK = Form()
@@ -59,15 +65,23 @@ def _tuned_for_tpu(generation: str, rematerialize: bool) -> Form:
     )
 
 
-def choose_form(config: Config, hardware: Hardware) -> Form:
-    tuned = (
-        _tuned_for_tpu(hardware.generation, config.rematerialize)
-        if hardware.kind == "tpu"
-        else TUNED
+def _tuned_for_cpu(hardware: Hardware, half: bool) -> Form:
+    native = half and hardware.has_bfloat16
+    return dataclasses.replace(
+        TUNED,
+        winograd=not native,  # The tiles need float32's digits.
+        float32_products=half and not native,
+        slice_bytes=_SLICE_BYTES_PER_CORE * hardware.cores,
     )
-    form = TEXTBOOK if config.form == "textbook" else tuned
+
+
+def choose_form(config: Config, hardware: Hardware) -> Form:
     half = hardware.has_bfloat16 if config.precision == "auto" else config.precision == "bfloat16"
-    if form is TUNED and hardware.kind == "cpu" and not half:  # The tiles need float32's digits.
-        form = dataclasses.replace(form, winograd=True)
+    if config.form == "textbook":
+        form = TEXTBOOK
+    elif hardware.kind == "tpu":
+        form = _tuned_for_tpu(hardware.generation, config.rematerialize)
+    else:
+        form = _tuned_for_cpu(hardware, half) if hardware.kind == "cpu" else TUNED
     dtype = tf.bfloat16 if half else tf.float32
     return dataclasses.replace(form, dtype=dtype, rematerialize=config.rematerialize)

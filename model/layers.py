@@ -2,8 +2,10 @@
 
 import tensorflow as tf
 
+from model import sliced_attention
 from model.convolution import convolve
 from model.forward import Forward
+from model.slices import slice_count
 from model.tpu_form import is_compiled
 from model.weights import Layer, Weight
 
@@ -68,10 +70,21 @@ class Attention(Layer):
         query = _positions(self.query(forward, x))  # [B, HW, C/8]
         key = _positions(_max_pool(forward, self.key(forward, x)))
         value = _positions(_max_pool(forward, self.value(forward, x)))
-        scores = tf.matmul(query, key, transpose_b=True)  # [B, HW, HW/4]
-        mixed = _mix(forward, tf.cast(scores, tf.float32), value)
+        mixed = _attend(forward, query, key, value)
         mixed = tf.reshape(mixed, [-1, *x.shape[1:3], mixed.shape[2]])
         return x + forward.cast(forward[self.gamma]) * self.output(forward, mixed)
+
+
+def _attend(forward: Forward, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Shapes: [B, Q, D], [B, K, D], [B, K, C] -> [B, Q, C]."""
+    if forward.form.slice_bytes:
+        batch, queries, _ = query.shape
+        slices = slice_count(batch, 4 * batch * queries * key.shape[1], forward.form.slice_bytes)
+        if slices > 1:
+            inputs = (tf.cast(tensor, tf.float32) for tensor in (query, key, value))
+            return forward.cast(sliced_attention.attend(*inputs, slices=slices))
+    scores = tf.matmul(query, key, transpose_b=True)
+    return _mix(forward, tf.cast(scores, tf.float32), value)
 
 
 def _mix(forward: Forward, scores: tf.Tensor, value: tf.Tensor) -> tf.Tensor:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from model.slices import over_slices, slice_count
+
 TILE = 4
 _POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)  # And infinity.
 _FEWEST_TILES, _LEAST_WIDTH = 16, 96  # Where it breaks even with oneDNN's direct convolution.
@@ -53,41 +55,83 @@ def pays(x: tf.Tensor, kernel: tf.Tensor, resample: str) -> bool:
     return tiles >= _FEWEST_TILES and inputs * outputs >= _LEAST_WIDTH * (inputs + outputs) / 2
 
 
-def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str) -> tf.Tensor:
+def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str, slice_bytes: int = 0) -> tf.Tensor:
     """Shapes: float32 x [B, H, W, in] and kernel [3, 3, in, out] -> [B, H', W', out].
 
-    B must be static, and the convolution's own height and width multiples of `TILE`.
+    B must be static, and the convolution's own height and width multiples of `TILE`. Where the
+    images exceed `slice_bytes`, they go a slice at a time, and their tiles are not kept.
     """
-    transforms = _transforms(resample)
     batch, height, width, inputs = x.shape
-    outputs, points = kernel.shape[3], len(transforms.inputs)
-    stride, out_side = (2 if resample == "up" else TILE), (2 if resample == "pool" else TILE)
-    out_shape = [batch, height // stride * out_side, width // stride * out_side, outputs]
-    pixels = batch * height * width
-    reads = _tile_pixels(batch, height, width, stride, margin=1)
-    writes = _tile_pixels(batch, out_shape[1], out_shape[2], out_side, margin=0)
+    outputs = kernel.shape[3]
+    weights = _mix(_transforms(resample).kernel, tf.reshape(kernel, [9, inputs, outputs]))
+    image_bytes = 4 * batch * height * width * max(inputs, outputs) * (4 if resample == "up" else 1)
+    # Each slice reads the weights and adds to their gradient, so it must outweigh them.
+    limit = slice_bytes and max(slice_bytes // 4, 4 * weights.shape.num_elements())
+    slices = slice_count(batch, image_bytes, limit) if image_bytes > slice_bytes else 1
+    tiling = _Tiling((batch // slices, height, width, inputs), resample)
 
     @tf.custom_gradient
-    def tiled(x: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        padded = tf.concat([tf.reshape(x, [pixels, inputs]), tf.zeros([1, inputs])], 0)
-        tiles = _mix(transforms.inputs, tf.gather(padded, reads))  # [points, tiles, in]
-        y = tf.reshape(_mix(transforms.outputs, tiles @ weights), [-1, outputs])
-        y = tf.gather(y, tf.math.invert_permutation(tf.reshape(writes, [-1])))
+    def whole(x: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        tiles = tiling.tiles(x)
+        return tiling.images(tiles @ weights), lambda of_y: tiling.gradients(tiles, weights, of_y)
 
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            of_y = tf.gather(tf.reshape(upstream, [-1, outputs]), writes)
-            of_products = _mix(transforms.outputs.T, of_y)
-            of_tiles = _mix(transforms.inputs.T, tf.matmul(of_products, weights, transpose_b=True))
-            # A negative id drops what was read from the padding.
-            of_x = tf.math.unsorted_segment_sum(
-                of_tiles, tf.where(reads < pixels, reads, -1), pixels
-            )
-            return tf.reshape(of_x, x.shape), tf.matmul(tiles, of_products, transpose_a=True)
+    @tf.custom_gradient
+    def sliced(x: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        weights = tf.stop_gradient(weights)
 
-        return tf.reshape(y, out_shape), gradient
+        def forward(part: tf.Tensor) -> tuple[list[tf.Tensor], list]:
+            return [tiling.images(tiling.tiles(part) @ weights)], []
 
-    weights = _mix(transforms.kernel, tf.reshape(kernel, [9, inputs, outputs]))
-    return tiled(x, tf.ensure_shape(weights, [points, inputs, outputs]))
+        def backward(part: tf.Tensor, of_y: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+            of_x, of_weights = tiling.gradients(tiling.tiles(part), weights, of_y)
+            return [of_x], of_weights
+
+        def gradient(of_y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            [of_x], of_weights = over_slices(backward, [x, of_y], slices)
+            return of_x, of_weights
+
+        return over_slices(forward, [x], slices)[0][0], gradient
+
+    return (whole if slices == 1 else sliced)(x, weights)
+
+
+class _Tiling:
+    """The way from images of one shape [B, H, W, in] to tiles [points, tiles, in], and back."""
+
+    def __init__(self, shape: tuple[int, int, int, int], resample: str):
+        batch, height, width, _ = self._shape = shape
+        self._transforms, self._pixels = _transforms(resample), batch * height * width
+        stride, out_side = (2 if resample == "up" else TILE), (2 if resample == "pool" else TILE)
+        self._out_shape = batch, height // stride * out_side, width // stride * out_side
+        reads = _tile_pixels(batch, height, width, stride, margin=1)
+        writes = _tile_pixels(*self._out_shape, out_side, margin=0)
+        # A spare tile of padding. Rows that lie a power of two apart compete for the same few
+        # lines of the cache, which makes a transform twice as slow.
+        self._reads = tf.pad(reads, [[0, 0], [0, 1]], constant_values=self._pixels)
+        self._writes = tf.pad(writes, [[0, 0], [0, 1]])
+        places = tf.math.invert_permutation(tf.reshape(writes, [-1]))
+        self._written_at = places + places // writes.shape[1]
+        # A negative id drops what was read from the padding.
+        self._read_inside = tf.where(self._reads < self._pixels, self._reads, -1)
+
+    def tiles(self, x: tf.Tensor) -> tf.Tensor:
+        padded = tf.concat([tf.reshape(x, [self._pixels, -1]), tf.zeros([1, x.shape[3]])], 0)
+        return _mix(self._transforms.inputs, tf.gather(padded, self._reads))
+
+    def images(self, products: tf.Tensor) -> tf.Tensor:
+        y = tf.reshape(_mix(self._transforms.outputs, products), [-1, products.shape[2]])
+        return tf.reshape(tf.gather(y, self._written_at), [*self._out_shape, -1])
+
+    def gradients(
+        self, tiles: tf.Tensor, weights: tf.Tensor, of_y: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Of the images and of the weights."""
+        of_outputs = tf.gather(tf.reshape(of_y, [-1, weights.shape[2]]), self._writes)
+        of_products = _mix(self._transforms.outputs.T, of_outputs)
+        of_tiles = tf.matmul(of_products, weights, transpose_b=True)
+        of_reads = _mix(self._transforms.inputs.T, of_tiles)
+        of_x = tf.math.unsorted_segment_sum(of_reads, self._read_inside, self._pixels)
+        return tf.reshape(of_x, self._shape), tf.matmul(tiles, of_products, transpose_a=True)
 
 
 def _mix(matrix: np.ndarray, stack: tf.Tensor) -> tf.Tensor:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from configs.errors import Failure
+from configs.hardware import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,12 +19,6 @@ Result = TypeVar("Result")
 SECONDS_ALONE = 2.0  # A job that ends sooner is not worth starting processes for.
 _SECONDS_PER_TASK = 0.1
 _MAX_TASK_ITEMS = 256
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _start_worker() -> None:
@@ -46,12 +41,12 @@ def _in_processes(
 ) -> Iterator[Result]:
     # Not fork: TensorFlow's threads and the storage client's connections do not survive it.
     context = multiprocessing.get_context("spawn")
-    pool = concurrent.futures.ProcessPoolExecutor(_cores(), context, _start_worker)
+    pool = concurrent.futures.ProcessPoolExecutor(usable_cores(), context, _start_worker)
     pending: collections.deque = collections.deque()
     try:
         while task := [item for _, item in zip(range(task_items), items, strict=False)]:
             pending.append(pool.submit(_apply, function, task))
-            if len(pending) > 2 * _cores():
+            if len(pending) > 2 * usable_cores():
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
@@ -70,6 +65,6 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         result = function(item)
         spent, done = spent + time.monotonic() - began, done + 1
         yield result
-        if spent > SECONDS_ALONE and _cores() > 1:
+        if spent > SECONDS_ALONE and usable_cores() > 1:
             task_items = min(int(_SECONDS_PER_TASK * done / spent) + 1, _MAX_TASK_ITEMS)
             yield from _in_processes(function, items, task_items)

@@ -72,6 +72,21 @@ class Stepper:
         arrays = self.step.layout.unpack({key: value.numpy() for key, value in after.items()})
         return arrays, {name: float(value) for name, value in statistics.items()}
 
+    def loops(self):
+        def step(state, images, labels):
+            return self.step(state, images, labels, Noise(0, 0, 0, 0), Replicas())
+
+        state = as_tensors(self.step.layout.pack(self.first))
+        return loops_in(step, state, *map(tf.constant, self.batch))
+
+
+def loops_in(function, *inputs):
+    graph = (
+        tf.function(function, autograph=False).get_concrete_function(*inputs).graph.as_graph_def()
+    )
+    nodes = [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
+    return sum(node.op in ("While", "StatelessWhile") for node in nodes)
+
 
 def largest_difference(first, second, suffix=""):
     """Over the entries with this suffix, each relative to the largest value among them."""

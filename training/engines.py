@@ -10,7 +10,7 @@ import tensorflow as tf
 from configs.accelerators import STREAM_EXECUTOR_GENERATIONS
 from configs.config import Config
 from configs.errors import UserError
-from configs.hardware import Hardware, cpu_has_bfloat16
+from configs.hardware import Hardware, this_cpu
 from training.engine import Engine
 from training.strategy_engine import StrategyEngine
 from training.tpu_address import find_accelerator, resolve_tpu
@@ -72,7 +72,7 @@ def _expected_hardware(config: Config) -> Hardware:
         details = tf.config.experimental.get_device_details(gpus[0])
         is_ampere = details.get("compute_capability", (0, 0)) >= (8, 0)
         return Hardware("gpu", len(gpus) * worker_count(), has_bfloat16=is_ampere)
-    return Hardware("cpu", worker_count(), has_bfloat16=cpu_has_bfloat16())
+    return this_cpu(worker_count())
 
 
 def _estimator_obstacle(hardware: Hardware) -> str:

@@ -1,6 +1,7 @@
 """What each network minimises on one pass over part of one replica's batch."""
 
 import dataclasses
+from typing import Any
 
 import tensorflow as tf
 
@@ -9,6 +10,7 @@ from model import losses
 from model.augment import DRAWS, augment, flip_and_shift
 from model.forward import Forward
 from model.gan import Gan
+from model.slices import over_slices, slice_count, with_gradient
 from training.layout import State
 from training.noise import Noise, Purpose
 from training.state import ADA_PROBABILITY, LECAM_ANCHORS
@@ -32,7 +34,18 @@ class Objectives:
 
     def generator_loss(self, g: Forward, d: Forward, labels: tf.Tensor) -> tf.Tensor:
         fakes = self._seen(self.generate(g, labels), Purpose.AUGMENT_FAKES)
-        return losses.generator_hinge(self.gan.discriminator(d, fakes, labels))
+        slices = self._slices(d, fakes.shape[0], views=1)
+        if slices == 1:
+            return losses.generator_hinge(self.gan.discriminator(d, fakes, labels))
+
+        def one_slice(images: tf.Tensor, labels: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+            with tf.GradientTape() as tape:
+                tape.watch(images)
+                loss = losses.generator_hinge(self.gan.discriminator(d, images, labels)) / slices
+            return [tape.gradient(loss, images)], loss
+
+        [of_fakes], loss = over_slices(one_slice, [fakes, labels], slices)
+        return with_gradient(loss, fakes, of_fakes)
 
     def discriminator_loss(
         self, d: Forward, reals: tf.Tensor, fakes: tf.Tensor, labels: tf.Tensor
@@ -47,6 +60,34 @@ class Objectives:
             views["other real"] = self._other_view(reals, Purpose.AUGMENT_REALS)
         if config.cr_fake:
             views["other fake"] = self._other_view(fakes, Purpose.AUGMENT_FAKES)
+        slices = self._slices(d, labels.shape[0], len(views))
+        if slices == 1:
+            return self._loss_on_views(d, views, labels)
+        weights = tf.nest.map_structure(tf.stop_gradient, dict(d.values))
+
+        def one_slice(labels: tf.Tensor, *images: tf.Tensor) -> tuple[list, Any]:
+            with tf.GradientTape() as tape:
+                tape.watch(weights)
+                own = dataclasses.replace(d, values=weights)
+                results = self._loss_on_views(own, dict(zip(views, images, strict=True)), labels)
+                loss, statistics = tf.nest.map_structure(lambda mean: mean / slices, results)
+            return [], (loss, statistics, tape.gradient(loss, weights))
+
+        _, (loss, statistics, gradients) = over_slices(one_slice, [labels, *views.values()], slices)
+        return with_gradient(loss, dict(d.values), gradients), statistics
+
+    def _slices(self, d: Forward, batch: int, views: int) -> int:
+        """D has no batch norm, and each loss is a mean over images, so slices give the same."""
+        network = self.gan.discriminator
+        # Each slice reads the weights and adds to their gradient, so it must outweigh them.
+        least = 4 * sum(weight.size for weight in network.weights)
+        limit = d.form.slice_bytes and max(d.form.slice_bytes, least)
+        return slice_count(batch, 4 * views * batch * network.largest_activation, limit)
+
+    def _loss_on_views(
+        self, d: Forward, views: State, labels: tf.Tensor
+    ) -> tuple[tf.Tensor, State]:
+        config = self.config
         logits = dict(zip(views, self._logits(d, list(views.values()), labels), strict=True))
         real, fake = logits["real"], logits["fake"]
 

@@ -6,11 +6,12 @@ whatever the size of the set.
 """
 
 import concurrent.futures
-import os
 from collections.abc import Iterable
 
 import numpy as np
 import tensorflow as tf
+
+from configs.hardware import usable_cores
 
 BINS = 2048
 
@@ -46,7 +47,7 @@ def count_projections(blocks: Iterable[tf.Tensor], directions: np.ndarray) -> np
     """Blocks [M, D] and directions [P, D] -> int32 [P, BINS]."""
     counts = np.zeros([len(directions), BINS], np.int32)
     scaled = directions / np.float32(_SPREAD)
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(usable_cores(), _MOST_THREADS)
     with concurrent.futures.ThreadPoolExecutor(threads) as pool, tf.device("/CPU:0"):
         for block in blocks:
             # A memoryview shares the tensor's memory, which `.numpy()` would copy.

@@ -202,7 +202,7 @@ def test_worker_processes_keep_the_order(tmp_path, capsys, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(parallel, "SECONDS_ALONE", 0)
         patch.setattr(parallel, "_MAX_TASK_ITEMS", 2)
-        patch.setattr(parallel, "_cores", lambda: 2)
+        patch.setattr(parallel, "usable_cores", lambda: 2)
         tool(capsys, "create", RECORDS / "progan_rgb", tmp_path)
     tool(capsys, "compare", tmp_path, RECORDS / "progan_rgb")
 
