@@ -51,7 +51,9 @@ class Conv(Layer):
         y = convolve(x, forward[self.kernel], self.resample, forward.form)
         if self.bias is None or (self.idle_bias and forward.form.skip_idle_biases):
             return y
-        return tf.nn.bias_add(y, forward.cast(forward[self.bias]))
+        bias = forward.cast(forward[self.bias])
+        # On a CPU, the gradient of `bias_add` sums in bfloat16, which stops growing at 256 terms.
+        return tf.nn.bias_add(y, bias) if y.dtype == tf.float32 or is_compiled() else y + bias
 
 
 class Attention(Layer):

@@ -48,9 +48,11 @@ def over_slices(
 
 def with_gradient(value: tf.Tensor, sources: Any, gradients: Any) -> tf.Tensor:
     """A scalar whose gradients with respect to the nest `sources` are already known."""
+    known = tf.nest.flatten(gradients)
 
+    # The value is an argument, or a TensorFlow 1 graph would trace it back to its variables.
     @tf.custom_gradient
-    def attach(*_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        return tf.identity(value), lambda up: [up * part for part in tf.nest.flatten(gradients)]
+    def attach(value: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        return tf.identity(value), lambda upstream: [None, *(upstream * part for part in known)]
 
-    return attach(*tf.nest.flatten(sources))
+    return attach(tf.stop_gradient(value), *tf.nest.flatten(sources))

@@ -13,6 +13,7 @@ from model import winograd
 from model.convolution import convolve
 from model.form import TEXTBOOK, choose_form
 from model.forward import Forward
+from model.layers import Conv
 from tests.networks import as_tensors, random_batch, random_values, small_gan
 
 HARDWARE = [Hardware(), Hardware("gpu"), *(Hardware("tpu", 8, name) for name in GENERATIONS)]
@@ -98,3 +99,17 @@ def test_bfloat16_keeps_results_in_float32_and_near_the_truth():
     want = output_and_gradients(gan, dataclasses.replace(form, dtype=tf.float32))[0]
     assert {tensor.dtype for tensor in (images, logits, *gradients.values())} == {tf.float32}
     assert 1e-4 < np.abs(images - want).mean() < 0.03
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+@pytest.mark.parametrize("resample", ["", "up", "pool"])
+def test_a_bfloat16_bias_s_gradient_counts_every_pixel(resample, has_bfloat16):
+    form = choose_form(Config(precision="bfloat16"), Hardware(has_bfloat16=has_bfloat16))
+    layer = Conv("conv", 3, 2, 8, resample)
+    values = as_tensors(random_values(layer))
+    with tf.GradientTape() as tape:
+        tape.watch(values)
+        y = layer(Forward(values, form), tf.ones([16, 32, 32, 2], tf.bfloat16))
+    pixels = y.shape[:3].num_elements()
+    np.testing.assert_allclose(tape.gradient(y, values["conv/bias"]), pixels, rtol=0.01)
