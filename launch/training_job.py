@@ -64,18 +64,19 @@ def train_ready(recipe: Recipe, ready: Readiness, held: Claim, engine: "Engine |
         log.info(f"Data: {run.config.data_dir or 'drawn shapes'}: {run.data.summary()}")
         recipe.explain(run)
         log.info(f"Engine: {ready.choice.name} ({ready.choice.reason})")
-        start = latest_state(run, build_gan(run.config, run.data))
-    step = int(start[GLOBAL_STEP])
+        # In a list, to be handed over: a name here would keep it in memory for the whole run.
+        start = [latest_state(run, build_gan(run.config, run.data))]
+    step, seen = (int(start[0][counter]) for counter in (GLOBAL_STEP, IMAGES_SEEN))
     engine = engine or start_engine(run.config, ready.choice)
     run.config.pass_batch(engine.hardware.replicas)
-    run = dataclasses.replace(run, config=_in_steps(run.config, step, int(start[IMAGES_SEEN])))
+    run = dataclasses.replace(run, config=_in_steps(run.config, step, seen))
     run.save(dataset)
     with logging_to(run.path):
         for record in so_far:
             log.log(record.levelno, record.getMessage(), extra={"file_only": True})
         _announce(run, engine, step)
         with CheckpointWatcher(run, dataset) as watcher:
-            train(run, dataset, start, engine, watcher, held)
+            train(run, dataset, start.pop(), engine, watcher, held)
             watcher.finish()
 
 

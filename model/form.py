@@ -33,7 +33,7 @@ class Form:
     def for_inference(self) -> "Form":
         """In float32, so that a checkpoint gives the same images wherever it was trained."""
         return dataclasses.replace(
-            self, dtype=tf.float32, winograd=False, tpu=None, rematerialize=False, slice_bytes=0
+            self, dtype=tf.float32, winograd=False, tpu=None, rematerialize=False
         )
 
     def twice_differentiable(self) -> "Form":

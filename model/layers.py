@@ -79,8 +79,8 @@ class Attention(Layer):
 
 def _attend(forward: Forward, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     """Shapes: [B, Q, D], [B, K, D], [B, K, C] -> [B, Q, C]."""
-    if forward.form.slice_bytes:
-        batch, queries, _ = query.shape
+    batch, queries, _ = query.shape
+    if forward.form.slice_bytes and batch:
         slices = slice_count(batch, 4 * batch * queries * key.shape[1], forward.form.slice_bytes)
         if slices > 1:
             inputs = (tf.cast(tensor, tf.float32) for tensor in (query, key, value))

@@ -29,6 +29,11 @@ class Stint:
     def first_step(self) -> int:
         return int(self.start[GLOBAL_STEP])
 
+    def keep_only_counters(self) -> None:
+        """Frees the rest of `start`, once the engine has its own copy."""
+        for name in self.start.keys() - {GLOBAL_STEP, IMAGES_SEEN}:
+            del self.start[name]
+
     def batches(self, batch_size: int, host: int, num_hosts: int) -> tf.data.Dataset:
         """One host's input from where the checkpoint stood, in batches for one replica."""
         consumed = int(self.start[IMAGES_SEEN]) // num_hosts

@@ -133,8 +133,14 @@ class _Model:
             train_op=train_op,
             host_call=(self._host_call, [tf.reshape(done + 1, [1]), statistics[None]]),
             training_hooks=[self._keep_ctrl_c],
-            scaffold_fn=lambda: v1.train.Scaffold(init_fn=self._restore),
+            scaffold_fn=self._scaffold,
         )
+
+    def _scaffold(self) -> Any:
+        # `_restore` fills ours. Their zeros would stay in memory, as constants of the graph.
+        ours = {variable.ref() for variable in self.variables.values()}
+        others = [variable for variable in v1.global_variables() if variable.ref() not in ours]
+        return v1.train.Scaffold(init_op=v1.variables_initializer(others), init_fn=self._restore)
 
     def _host_call(self, steps: tf.Tensor, statistics: tf.Tensor) -> list[tf.Tensor]:
         """Shapes: steps [replicas], statistics [replicas, S]. Every replica sends the same."""

@@ -13,7 +13,7 @@ from training import checkpoints, events
 from training.claim import Claim
 from training.collapse import Alarm
 from training.engine import Engine, Stint
-from training.host import on_this_host
+from training.host import on_this_host, return_free_memory
 from training.state import GLOBAL_STEP, IMAGES_SEEN, ROLLBACKS, Arrays
 
 _FLUSH_SECONDS = 60
@@ -89,6 +89,9 @@ class ChiefMonitor:
         self, step: int, statistics: np.ndarray, read_state: Callable[[], Arrays], is_last: bool
     ) -> None:
         config, before = self._config, self.step
+        if before == self._stint.first_step:
+            self._stint.keep_only_counters()
+            return_free_memory()
         self.step = step
         self._claim.report(step)
         self._show(before, statistics)

@@ -43,6 +43,7 @@ def train(
             alarm = on_this_host(watcher.rewind, saved, start)
             if run.config.on_collapse == "warn":
                 alarm = None
+            del start
             if not (alarm or stop_requested.is_set()) and saved < run.config.train_steps:
                 engine.agree([_TRAIN, saved])
                 monitor = ChiefMonitor(stint, engine, watcher, claim, stop_requested)
@@ -83,7 +84,7 @@ def _roll_back(run: Run, alarm: Alarm) -> None:
 def _stint(run: Run, dataset: Dataset, start: Arrays, engine: Engine) -> Stint:
     gan, form = build_gan(run.config, run.data), choose_form(run.config, engine.hardware)
     step = TrainStep(run.config, gan, form, len(read_rollbacks(run.path)))
-    return Stint(run, dataset, step, start)
+    return Stint(run, dataset, step, dict(start))
 
 
 def follow_chief(run_dir: str, engine: Engine) -> int:

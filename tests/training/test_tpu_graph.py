@@ -36,7 +36,12 @@ def tpu_graph(folder, cores, hosts, **flags):
         mock.patch.object(engine, "input_fn", wraps=engine.input_fn) as inputs,
     ):
         EstimatorEngine(hardware).train(stint, monitor=None)
-    graph = stop.call_args[0][0].loss.graph.as_graph_def(add_shapes=True)
+    spec = stop.call_args[0][0]
+    initialised = {op.name for op in spec.scaffold.init_op.control_inputs}
+    variables = spec.loss.graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
+    to_restore = {v.op.name for v in variables if v.initializer.name not in initialised}
+    assert to_restore == step.layout.shapes.keys()
+    graph = spec.loss.graph.as_graph_def(add_shapes=True)
     ops = collections.defaultdict(list)
     for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
         for node in nodes:
