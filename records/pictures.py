@@ -1,13 +1,15 @@
 """Image files as people have them, to uint8 pixels and back."""
 
 import contextlib
+import functools
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFont, ImageOps
 
 MAX_PIXELS = 120_000_000
 EXTENSIONS = (
@@ -15,7 +17,8 @@ EXTENSIONS = (
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
 )
 # Pillow knows more, some of which (EPS) run other programs.
-_KINDS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_KINDS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _ORIENTATION = 0x0112
 
@@ -37,7 +40,22 @@ def has_picture_name(name: str) -> bool:
 
 
 def has_picture_start(head: bytes) -> bool:
-    return head.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n", b"GIF8")) or head[8:12] == b"WEBP"
+    is_common = head.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n", b"GIF8"))
+    return is_common or head[8:12] == b"WEBP" or _is_heic(head)
+
+
+def _is_heic(head: bytes) -> bool:
+    return head[4:8] == b"ftyp" and head[8:12] in _HEIC_BRANDS
+
+
+@functools.cache
+def _reads_heic() -> bool:
+    try:
+        import pillow_heif
+    except ImportError:
+        return False
+    pillow_heif.register_heif_opener()
+    return True
 
 
 @contextlib.contextmanager
@@ -47,6 +65,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         Image.init()
     else:
         Image.preinit()
+    lacks_decoder = _is_heic(data) and not _reads_heic()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -59,6 +78,8 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise BadPicture(too_large) from None
     except Image.UnidentifiedImageError:
+        if lacks_decoder:
+            raise BadPicture("a HEIC image, which needs `pip install pillow-heif`") from None
         raise BadPicture(f"undecodable image: not a valid {', '.join(_KINDS)} file") from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
         raise BadPicture(f"undecodable image: {error}") from None
@@ -116,6 +137,14 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     if pixels.shape[2] == channels:
         return pixels
     return np.atleast_3d(np.asarray(to_image(pixels).convert("L" if channels == 1 else "RGB")))
+
+
+def caption_font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's, since Pillow's own has no accents."""
+    import matplotlib
+
+    path = os.path.join(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(path, size)
 
 
 def format_shape(shape: tuple[int, ...]) -> str:

@@ -1,11 +1,9 @@
 """Pictures that hold many samples: a plain grid, a captioned sheet, and an animation."""
 
 import math
-import os
 from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -18,7 +16,6 @@ MOST_PIXELS = 8192 * 8192
 _LONGEST_GIF_SIDE = 50_000  # The format ends at 65,535, and captions and gaps need room.
 _SMALLEST_CELL = 64  # Smaller images are enlarged on a sheet, so that captions fit.
 _FRAME_MILLISECONDS = 80
-_FONT = os.path.join(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
 
 
 def check_size(plan: Plan) -> None:
@@ -95,7 +92,7 @@ def _sheet(plan: Plan, cells: np.ndarray, headings: Sequence[str], group: int) -
     rows, columns = cells.shape[:2]
     height, width = (side * _zoom(plan) for side in cells.shape[2:4])
     size = max(12, min(height, width) // 9)
-    font, gap = ImageFont.truetype(_FONT, size), size // 3
+    font, gap = pictures.caption_font(size), size // 3
     captions = [_fitted(plan.row_caption(row), font, 20 * size) for row in range(rows)]
     left = gap + (math.ceil(max(map(font.getlength, captions))) + 2 * gap if any(captions) else 0)
     top = 2 * size if any(headings) else gap

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from configs.console import log
 from configs.errors import UserError
@@ -33,17 +33,8 @@ def _caption(space: LabelSpace, number: int, item: Item) -> list[str]:
     return lines[:_CAPTION_LINES]
 
 
-def _font() -> ImageFont.FreeTypeFont:
-    """Matplotlib's, since Pillow's own has no accents."""
-    import matplotlib
-
-    return ImageFont.truetype(
-        os.path.join(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 11
-    )
-
-
 def contact_sheet(source: Source, split: str, numbers: Sequence[int]) -> Image.Image:
-    font, lines = _font(), _CAPTION_LINES if source.labels.vector_size else 1
+    font, lines = pictures.caption_font(11), _CAPTION_LINES if source.labels.vector_size else 1
     across, down = _CELL + _GAP, _CELL + _GAP + lines * _LINE + 2
     columns, rows = min(len(numbers), _COLUMNS), math.ceil(len(numbers) / _COLUMNS)
     sheet = Image.new("RGB", (columns * across + _GAP, rows * down + _GAP), "#e8e8e8")

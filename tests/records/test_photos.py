@@ -1,13 +1,17 @@
 """Folders and zips of pictures, as people have them."""
 
+import io
 import struct
+import sys
 import zipfile
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
+from records import pictures
 from records.sources import trees
 from records.sources.opening import open_source
 from tests.records.helpers import copy_of, encoded, noise, tool, write_files
@@ -21,6 +25,12 @@ def zip_of(path, files):
         for name, data in files.items():
             archive.writestr(name, data)
     return path
+
+
+def heic(pixels, **options):
+    file = io.BytesIO()
+    pillow_heif.from_pillow(Image.fromarray(pixels)).save(file, quality=-1, chroma=444, **options)
+    return file.getvalue()
 
 
 def test_every_kind_of_picture_looks_as_it_does_in_a_viewer(tmp_path, capsys):
@@ -45,6 +55,8 @@ def test_every_kind_of_picture_looks_as_it_does_in_a_viewer(tmp_path, capsys):
         "i.bmp": (encoded(upright[:, :, 0], "BMP"), grey),
         "j.jpg": (encoded(np.rot90(upright), "JPEG", exif=turned, subsampling=0), upright),
         "k.tif": (encoded(image.resize((200, 128), Image.Resampling.NEAREST), "TIFF"), upright),
+        "l.HEIC": (heic(np.rot90(upright), exif=turned.tobytes()), upright),
+        "m": (heic(upright), upright),
     }
     files = {name: data for name, (data, _) in cases.items()}
     strays = {"notes.txt": "x", "Thumbs.db": "x", "._a.JPG": "x", ".thumbnails/a.png": PNG}
@@ -52,6 +64,15 @@ def test_every_kind_of_picture_looks_as_it_does_in_a_viewer(tmp_path, capsys):
     assert "not images: 2." in printed and "hidden files and folders: 2." in printed
     for name, item in zip(cases, open_source(str(tmp_path / "set")).items("train"), strict=True):
         assert np.abs(item.pixels().astype(int) - cases[name][1]).mean() < 2, name
+
+
+def test_heic_without_its_decoder_says_what_to_install(tmp_path, capsys, monkeypatch):
+    source = write_files(tmp_path / "in", {"a.heic": heic(noise(16, 16))})
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.setattr(pictures, "_reads_heic", pictures._reads_heic.__wrapped__)
+    monkeypatch.delitem(Image.OPEN, "HEIF", raising=False)
+    printed = tool(capsys, "create", source, tmp_path / "set", expect=2)
+    assert "a.heic: a HEIC image, which needs `pip install pillow-heif`" in printed
 
 
 @pytest.mark.parametrize("data", [b"", b"<html>", encoded(noise(32, 32), "JPEG")[:900]])
