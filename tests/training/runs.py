@@ -6,9 +6,15 @@ import sys
 import time
 
 import numpy as np
+import pytest
 
 from tests.support import ROOT
 from training import checkpoints
+
+ENGINES = [
+    pytest.param("estimator", marks=pytest.mark.estimator),
+    pytest.param("strategy", marks=pytest.mark.portable),
+]
 
 
 def latest(run):

@@ -16,14 +16,10 @@ from configs.errors import UserError
 from configs.hardware import Hardware
 from tests.networks import largest_difference, mirrored
 from tests.support import RECORDS, TINY, run_main, tiny_run
-from tests.training.runs import assert_same_bits, contents, latest
+from tests.training.runs import ENGINES, assert_same_bits, contents, latest
 from training import checkpoints, engines, events
 from training.strategy_engine import StrategyEngine
 
-ENGINES = [
-    pytest.param("estimator", marks=pytest.mark.estimator),
-    pytest.param("strategy", marks=pytest.mark.portable),
-]
 # 12 reals a step from a set of 20, so that the runs cross several epochs.
 FLAGS = (
     *TINY,

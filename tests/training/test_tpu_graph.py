@@ -1,6 +1,7 @@
 """Builds the real use_tpu=True graph, with no TPU, and stops before it would run."""
 
 import collections
+import dataclasses
 from unittest import mock
 
 import pytest
@@ -25,7 +26,8 @@ def tpu_graph(folder, cores, hosts, **flags):
 
     from training.estimator_engine import EstimatorEngine
 
-    run = open_run(str(tiny_run(folder)), {"precision": "auto", "train_steps": 10, **flags})
+    run = open_run(str(tiny_run(folder)), {"precision": "auto", "train_steps": 10})
+    run = dataclasses.replace(run, config=dataclasses.replace(run.config, **flags))
     hardware, gan = Hardware("tpu", cores, "v3", has_bfloat16=True), build_gan(run.config, run.data)
     step = TrainStep(run.config, gan, choose_form(run.config, hardware))
     stint = engine.Stint(run, run.open_dataset(), step, initial_arrays(run.config, gan))
@@ -105,9 +107,10 @@ def test_convolutions_are_bfloat16_and_the_state_is_float32(eight_cores):
 def test_a_pod_with_every_option_gives_each_host_its_share(tmp_path):
     options = {"augment": "color,translation,cutout", "ada_target": 0.6, "lecam": 0.3}
     options |= {"cr_real": 1, "cr_fake": 1, "r1_gamma": 1, "rematerialize": True}
+    options |= {"architecture": "biggan_deep", "resolution": "16x24", "freeze_d": 1}
     _, ops, inputs = tpu_graph(tmp_path, 32, 4, batch_size=64, accumulation=2, **options)
     assert [(call.kwargs["host"], call.kwargs["num_hosts"]) for call in inputs] == [
         (host, 4) for host in range(4)
     ]
     assert len(ops["InfeedEnqueueTuple"]) == len(ops["OutfeedDequeueTuple"]) == 32
-    assert shapes(ops["InfeedDequeueTuple"][0], "shapes") == [(2, 16, 16, 3), (2, 4)]
+    assert shapes(ops["InfeedDequeueTuple"][0], "shapes") == [(2, 16, 24, 3), (2, 4)]
