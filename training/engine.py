@@ -24,15 +24,17 @@ class Stint:
     dataset: Dataset
     step: TrainStep
     start: Arrays
+    owns_start: bool = False  # Nothing else needs `start`, so `release_start` may empty it.
 
     @property
     def first_step(self) -> int:
         return int(self.start[GLOBAL_STEP])
 
-    def keep_only_counters(self) -> None:
-        """Frees the rest of `start`, once the engine has its own copy."""
-        for name in self.start.keys() - {GLOBAL_STEP, IMAGES_SEEN}:
-            del self.start[name]
+    def release_start(self) -> None:
+        """For an engine that has copied `start`: frees all of it but the counters."""
+        if self.owns_start:
+            for name in self.start.keys() - {GLOBAL_STEP, IMAGES_SEEN}:
+                del self.start[name]
 
     def batches(self, batch_size: int, host: int, num_hosts: int) -> tf.data.Dataset:
         """One host's input from where the checkpoint stood, in batches for one replica."""

@@ -18,6 +18,7 @@ from configs.hardware import Hardware
 from model.replicas import Replicas
 from records import storage
 from training.engine import Engine, Monitor, Stint
+from training.host import return_free_memory
 from training.state import Arrays, zeros_variable
 
 v1 = tf.compat.v1
@@ -161,6 +162,7 @@ class _Model:
 
     def _restore(self, scaffold: Any, session: Any) -> None:
         packed = self.stint.step.layout.pack(self.stint.start)
+        self.stint.release_start()
         self.global_step.load(self.stint.first_step, session)
         for keys in _parcels(self.variables):
             writes = [self.variables[key].initializer for key in keys]
@@ -201,6 +203,9 @@ class _KeepCtrlC(tf.compat.v1.train.SessionRunHook):
 class _Hook(tf.compat.v1.train.SessionRunHook):
     def __init__(self, model: _Model, monitor: Monitor):
         self._model, self._monitor = model, monitor
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        return_free_memory()
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         model, session = self._model, run_context.session

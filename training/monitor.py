@@ -90,7 +90,6 @@ class ChiefMonitor:
     ) -> None:
         config, before = self._config, self.step
         if before == self._stint.first_step:
-            self._stint.keep_only_counters()
             return_free_memory()
         self.step = step
         self._claim.report(step)

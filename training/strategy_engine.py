@@ -38,6 +38,7 @@ class StrategyEngine(Engine):
             variables = layout.create_variables()
         for key, value in layout.pack(stint.start).items():
             variables[key].assign(value)
+        stint.release_start()
 
         def read_state() -> Arrays:
             return layout.unpack({key: variable.numpy() for key, variable in variables.items()})

@@ -84,7 +84,7 @@ def _roll_back(run: Run, alarm: Alarm) -> None:
 def _stint(run: Run, dataset: Dataset, start: Arrays, engine: Engine) -> Stint:
     gan, form = build_gan(run.config, run.data), choose_form(run.config, engine.hardware)
     step = TrainStep(run.config, gan, form, len(read_rollbacks(run.path)))
-    return Stint(run, dataset, step, dict(start))
+    return Stint(run, dataset, step, dict(start), owns_start=True)
 
 
 def follow_chief(run_dir: str, engine: Engine) -> int:
