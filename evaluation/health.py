@@ -13,15 +13,16 @@ from input import read_spread
 from model.form import choose_form
 from model.forward import Forward
 from model.gan import build_gan, from_pixels
-from model.spectral import settled_values, top_singular_values
+from model.spectral import top_singular_values
 from records.dataset import Dataset
 from training.collapse import Alarm
 from training.run import Run
 from training.state import Arrays
 
-VARIETY = "health/variety"
+VARIETY, D_SPREAD = "health/variety", "health/d_spread"
 _SEED = 2**31 + 2  # Beyond any --seed.
 _LEAST_VARIETY = 0.1
+_DEAD_SPREAD, _LIVE_SPREAD = 0.02, 0.1  # The hinge's margin is 1.
 _SPECTRUM_LEAP, _SPECTRUM_MEMORY = 2.5, 5
 _METRIC_LEAP, _SCORES_BEFORE_A_LEAP = 2.5, 2
 
@@ -50,9 +51,7 @@ class Examiner:
             if weight.spectral:
                 for rank, value in enumerate(top_singular_values(arrays[weight.name])):
                     measured[f"sigma{rank}/{weight.name}"] = float(value)
-        if len(self._reals) > 1:
-            measured |= self._accuracies(arrays)
-        return measured
+        return measured | self._verdicts_of_d(arrays, measured, sampler.batch_size)
 
     def _variety(self, sampler: Sampler) -> float:
         """How far apart two samples of one label are, as a share of how far apart two reals are."""
@@ -62,17 +61,27 @@ class Examiner:
         between_reals = _distance(images, np.roll(images, 1, 0))
         return _distance(first, second) / between_reals if between_reals else 1.0
 
-    def _accuracies(self, arrays: Arrays) -> dict[str, float]:
-        weights = self._gan.discriminator.weights
-        values = settled_values(
-            {weight.name: arrays[weight.name] for weight in weights},
-            {weight.name for weight in weights if weight.spectral},
-        )
-        with tf.device("CPU:0"):
-            return {
-                f"health/d_accuracy_{name}": float(np.mean(self._logits(values, *reals) > 0))
-                for name, reals in self._reals.items()
-            }
+    def _verdicts_of_d(
+        self, arrays: Arrays, sigmas: Mapping[str, float], batch: int
+    ) -> dict[str, float]:
+        """How much D's logits differ between reals and, with two splits, the share above 0."""
+        values = {
+            weight.name: arrays[weight.name] / (sigmas.get(f"sigma0/{weight.name}") or 1)
+            for weight in self._gan.discriminator.weights
+        }
+
+        def logits(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            parts = [slice(start, start + batch) for start in range(0, len(images), batch)]
+            with tf.device("CPU:0"):
+                return np.concatenate([self._logits(values, images[p], labels[p]) for p in parts])
+
+        if len(self._reals) == 1:
+            return {D_SPREAD: float(logits(*(rows[:batch] for rows in self._reals["train"])).std())}
+        by_split = {name: logits(*reals) for name, reals in self._reals.items()}
+        return {D_SPREAD: float(by_split["train"].std())} | {
+            f"health/d_accuracy_{name}": float(np.mean(values > 0))
+            for name, values in by_split.items()
+        }
 
     def _discriminate(self, values: Any, pixels: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         return self._gan.discriminator(Forward(values, self._form), from_pixels(pixels), labels)
@@ -87,6 +96,10 @@ def diagnose(step: int, history: Series) -> Alarm | None:
     variety = history[VARIETY][step]
     if variety < _LEAST_VARIETY:
         return Alarm(step, f"the samples' variety fell to {variety:.1%} of the reals'")
+    spreads = history.get(D_SPREAD, {})
+    was_alive = any(spread > _LIVE_SPREAD for known, spread in spreads.items() if known < step)
+    if was_alive and spreads.get(step, 1) < _DEAD_SPREAD:
+        return Alarm(step, "the discriminator has died, and gives all images the same logit")
     for tag, points in history.items():
         if not tag.startswith("sigma0/"):
             continue

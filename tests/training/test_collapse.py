@@ -1,6 +1,7 @@
 """Forces each kind of collapse, and follows what the trainer does about it."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from evaluation import health
 from evaluation.scoring import scores
 from model.gan import build_gan
 from tests.support import run_main, tiny_run
-from tests.training.runs import latest
+from tests.training.runs import ENGINES, latest
 from training import checkpoints, engines, events
 from training.collapse import Rollback, record_rollback
 from training.engine import Engine
@@ -31,6 +32,12 @@ def explode(arrays):
 def flatten(arrays):
     """With a gain of 1 - 1, the last norm erases everything before it."""
     return arrays | {"generator/norm/gain/ema": np.full_like(arrays["generator/norm/gain"], -1)}
+
+
+def deaden(arrays):
+    """No unit of D's last block gets past the ReLU after it."""
+    last = max(name for name in arrays if re.fullmatch(r"discriminator/block./conv2/bias", name))
+    return arrays | {last: arrays[last] - 100}
 
 
 class ScriptedEngine(Engine):
@@ -62,7 +69,12 @@ def harmed(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "harm, sign", [(explode, f"{SEED} exploded"), (flatten, "variety fell to 0.0%")]
+    "harm, sign",
+    [
+        (explode, f"{SEED} exploded"),
+        (flatten, "variety fell to 0.0%"),
+        (deaden, "discriminator has died"),
+    ],
 )
 def test_stop_exits_and_rotation_has_spared_the_last_healthy_checkpoint(harmed, harm, sign):
     run, train = harmed
@@ -108,13 +120,7 @@ def test_a_kill_in_mid_rollback_still_rolls_back(tmp_path):
     assert latest_state(run, build_gan(run.config, run.data))["global_step"] == 2
 
 
-@pytest.mark.parametrize(
-    "engine",
-    [
-        pytest.param("estimator", marks=pytest.mark.estimator),
-        pytest.param("strategy", marks=pytest.mark.portable),
-    ],
-)
+@pytest.mark.parametrize("engine", ENGINES)
 def test_a_real_non_finite_loss_stops_the_run(tmp_path, engine):
     run = tiny_run(tmp_path)
     with pytest.raises(Diverged, match="loss/.* became non-finite") as raised:
@@ -162,6 +168,11 @@ def test_a_leap_rolls_a_live_run_back(harmed, monkeypatch):
     [rollback] = json.loads((run / "rollbacks.json").read_text())["rollbacks"]
     assert (rollback["from_step"], rollback["to_step"]) == (8, 4)
     assert max(row["swd"] for row in scores.read_scores(str(run))) < 2
+
+
+def test_a_discriminator_that_has_yet_to_tell_images_apart_is_healthy():
+    history = {health.VARIETY: {20: 1.0}, health.D_SPREAD: {10: 0.03, 20: 0.01}}
+    assert health.diagnose(20, history) is None
 
 
 def test_a_spectrum_that_grows_with_the_steps_is_healthy():
