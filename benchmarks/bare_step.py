@@ -1,7 +1,9 @@
 """The training step alone, on a constant batch, with no engine around it."""
 
+import dataclasses
 import math
 import time
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,30 +11,33 @@ import tensorflow as tf
 from configs.config import Config
 from configs.data_description import DataDescription
 from configs.hardware import this_cpu
-from model.form import choose_form
+from model.form import Form, choose_form
 from model.gan import build_gan
 from model.replicas import Replicas
-from training.state import initial_arrays
+from training.state import StateLayout, initial_arrays
 from training.step import TrainStep
 
 
 class BareStep:
     def __init__(self, config: Config, data: DataDescription):
         gan = build_gan(config, data)
-        step = TrainStep(config, gan, choose_form(config, this_cpu()))
-        packed = step.layout.pack(initial_arrays(config, gan))
-        variables = {key: tf.Variable(value) for key, value in packed.items()}
+        self._config, self._gan, self._form = config, gan, choose_form(config, this_cpu())
+        packed = StateLayout(gan, self._form.stacked).pack(initial_arrays(config, gan))
+        self._variables = {key: tf.Variable(value) for key, value in packed.items()}
         random, count = np.random.RandomState(0), config.reals_per_step
         self._inputs = (
             tf.constant(0),
             tf.constant(random.randint(0, 256, (count, *gan.image_shape), np.uint8)),
             tf.one_hot(np.arange(count) % gan.label_size, gan.label_size),
         )
-        self._function = tf.function(
-            lambda done, images, labels: step.apply(variables, done, images, labels, Replicas()),
-            autograph=False,
-        ).get_concrete_function(*self._inputs)
+        self._function = self._traced(self._form)
         self.seconds(1)
+
+    def _traced(self, form: Form) -> Any:
+        step = TrainStep(self._config, self._gan, form)
+        return tf.function(
+            lambda *inputs: step.apply(self._variables, *inputs, Replicas()), autograph=False
+        ).get_concrete_function(*self._inputs)
 
     def seconds(self, steps: int) -> float:
         """The mean time of one step."""
@@ -42,8 +47,12 @@ class BareStep:
         return (time.perf_counter() - began) / steps
 
     def flops(self) -> float:
-        """Of the convolutions and matrix products that the result depends on."""
-        needed, waiting = set(), [self._function.graph.outputs[0].op]
+        """Of the convolutions and matrix products that the result depends on.
+
+        Counted without slices, so what they compute a second time does not count as work.
+        """
+        whole = self._traced(dataclasses.replace(self._form, slice_bytes=0))
+        needed, waiting = set(), [whole.graph.outputs[0].op]
         while waiting:
             op = waiting.pop()
             if op not in needed:

@@ -1,6 +1,6 @@
 """What helps on 1,000 Fashion-MNIST images, by the Fréchet distance to the test images.
 
-python -m benchmarks.small_data WORK_FOLDER [--only regularised,fine_tuning,deep]
+python -m benchmarks.small_data WORK_FOLDER [--only plain,regularised,fine_tuning,deep]
 
 Each run is kept in the work folder and resumed, so the parts can be run one at a time.
 """
@@ -17,7 +17,7 @@ from PIL import Image
 
 from benchmarks.fashion_mnist import parser_for, records_and_judge, samples_of
 from benchmarks.harness import ROOT, train
-from configs.auto import SMALL_DATA_SETTINGS
+from configs.auto import small_data_settings
 from configs.values import spell
 from records.detect import open_dataset
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _IMAGES, _SAMPLES = 1000, 2000
 _PLAIN = ("--augment=none", "--lecam=0")
+# `auto` would fit the average to each run's length, and the runs would not be comparable.
+_AVERAGE = ("--ema_decay=0.99875", "--ema_start=800")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +39,12 @@ class Trials:
         run = self.work / name
         train(
             *("--mode=train", f"--model_dir={run}", f"--train_steps={steps}", *flags),
-            *(f"--save_checkpoints_steps={every}", "--keep_checkpoint_max=0"),
+            *(f"--save_checkpoints_steps={every}", "--keep_checkpoint_max=0", *_AVERAGE),
         )
         for step, (images, asked) in samples_of(run, _SAMPLES).items():
             recognised = np.mean(self.judge.look_at(images)[1] == asked)
             print(
-                f"{name:<20}{step:<7}{self.judge.distance(images):<10.2f}{recognised:.1%}",
+                f"{name:<24}{step:<7}{self.judge.distance(images):<10.2f}{recognised:.1%}",
                 flush=True,
             )
 
@@ -71,27 +73,34 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", default="plain,regularised,fine_tuning,deep")
     parser.add_argument("--seeds", default="0,1")
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=12_000)
+    parser.add_argument("--images", type=int, default=_IMAGES, help="How many to train on.")
     arguments = parser.parse_args()
     records, judge = records_and_judge(arguments.work, arguments.idx)
     trials = Trials(arguments.work, judge)
-    few = f"--data_dir={_subset(records, 'few', _IMAGES, classes=10)}"
-    chosen = [f"--{name}={spell(value)}" for name, value in SMALL_DATA_SETTINGS.items()]
+    images = arguments.images
+    suffix = "" if images == _IMAGES else f"-of-{images}"
+    few = f"--data_dir={_subset(records, f'few{suffix}', images, classes=10)}"
+    chosen = [f"--{name}={spell(value)}" for name, value in small_data_settings(images).items()]
     parts = arguments.only.split(",")
     print(f"auto's choices for small data: {' '.join(chosen)}")
-    print("run                 step   distance  recognised")
-    for seed in arguments.seeds.split(","):
+    print("run                     step   distance  recognised")
+    seeds = arguments.seeds.split(",")
+    for seed in seeds:
         for name, flags in ("plain", _PLAIN), ("regularised", chosen):
             if name in parts:
-                trials.run(f"{name}-{seed}", arguments.steps, 250, few, f"--seed={seed}", *flags)
+                run = f"{name}-{seed}{suffix}"
+                trials.run(run, arguments.steps, 1000, few, f"--seed={seed}", *flags)
     if "fine_tuning" in parts:
         source = arguments.work / "source"
         five_classes = f"--data_dir={_subset(records, 'five-classes', 20_000, classes=5)}"
-        train("--mode=train", f"--model_dir={source}", "--train_steps=1000", five_classes, *_PLAIN)
-        trials.run("fine-tuned", 500, 125, few, *_PLAIN, f"--init_from={source}")
+        train("--mode=train", f"--model_dir={source}", "--train_steps=3000", five_classes, *_PLAIN)
+        for seed in seeds:
+            start = (f"--init_from={source}", f"--seed={seed}")
+            trials.run(f"fine-tuned-{seed}{suffix}", 2000, 250, few, *_PLAIN, *start)
     if "deep" in parts:
         deep = ("--architecture=biggan_deep", f"--data_dir={records}")
-        trials.run("deep", 1000, 250, *deep)
+        trials.run("deep", 3000, 1000, *deep)
 
 
 if __name__ == "__main__":

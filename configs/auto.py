@@ -8,10 +8,17 @@ from configs.data_description import DataDescription
 from configs.geometry import geometry_of
 from configs.hardware import Hardware
 
-# A discriminator memorises few images that it sees often, unless it is held back. In a shorter
-# run, holding it back only slows the learning (docs/small-data.md).
-SMALL_DATA, _EPOCHS_TO_MEMORISE = 20_000, 200
-SMALL_DATA_SETTINGS: dict[str, Any] = {"augment": ("color", "translation", "cutout"), "lecam": 0.3}
+# A discriminator memorises few images that it sees often. Adaptive augmentation holds it back
+# only as far as it does: a fixed amount can kill a narrow one (docs/small-data.md).
+SMALL_DATA, _EPOCHS_TO_MEMORISE = 20_000, 100
+SMALL_DATA_SETTINGS: dict[str, Any] = {"augment": ("translation", "cutout"), "ada_target": 0.2}
+_SLOWEST_ADA_KIMG = 500.0
+
+
+def small_data_settings(count: int) -> dict[str, Any]:
+    """The probability can cross its range in the time that D needs to memorise `count` images."""
+    kimg = min(_EPOCHS_TO_MEMORISE * count / 1000, _SLOWEST_ADA_KIMG)
+    return {**SMALL_DATA_SETTINGS, "ada_kimg": kimg}
 
 
 class Choices:
@@ -40,9 +47,10 @@ def choose_recipe(choices: Choices, data: DataDescription, hardware: Hardware) -
     config = choices.config
     steps = config.steps_for(config.train_kimg * 1000) or config.train_steps
     epochs = steps * config.reals_per_step // data.count
-    if data.count < SMALL_DATA and epochs >= _EPOCHS_TO_MEMORISE:
+    would_memorise = data.count < SMALL_DATA and epochs >= _EPOCHS_TO_MEMORISE
+    if would_memorise and "augment" not in choices.settings:
         reason = f"D would memorise {data.count} images that it sees {epochs} times"
-        choices.choose(reason, **SMALL_DATA_SETTINGS)
+        choices.choose(reason, **small_data_settings(data.count))
     if config.ada_target:
         choices.choose("--ada_target adapts them", augment=SMALL_DATA_SETTINGS["augment"])
     _fit_to_length(choices, steps, hardware)

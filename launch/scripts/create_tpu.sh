@@ -4,7 +4,7 @@
 #   create_tpu.sh --tpu=NAME --zone=ZONE --project=PROJECT --type=v3-8 --runtime=IMAGE
 #                 [--spot] [--queued] [--service_account=EMAIL] [--dry_run]
 #
-# docs/long-runs.md lists the runtimes. --queued returns at once, before there is a TPU.
+# docs/tpu.md lists the runtimes. --queued returns at once, before there is a TPU.
 
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
