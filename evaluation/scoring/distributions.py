@@ -48,6 +48,12 @@ class Distributions:
         """Makes a plot the one that the report shows."""
         target = self._run.file(scores.PLOT_FILE)
         _write(target, storage.read_bytes(path))
+        if self._was_cut:
+            self._was_cut = False
+            log.info(
+                f"The {self._split} split has {self._reals.count} images, so the plot "
+                f"has {self._groups} groups of {self._size}."
+            )
         log.info(f"SWD distributions: {target}")
 
     def _draw(self, sources: list[Source], path: str) -> bool:
@@ -55,12 +61,6 @@ class Distributions:
         from evaluation.scoring.plot import draw_clouds
 
         seed, count = self._run.config.eval_seed, self._groups * self._size
-        if self._was_cut:
-            self._was_cut = False
-            log.info(
-                f"The {self._split} split has {self._reals.count} images, so the plot "
-                f"has {self._groups} groups of {self._size}."
-            )
         with self._reals.read(self._reals.pick(count), mirror=False) as (batches, real_labels):
             groups = embedding.group_patches(batches, self._size, [seed, 0])
         for index, (generators, step) in enumerate(sources):
