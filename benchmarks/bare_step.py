@@ -36,7 +36,10 @@ class BareStep:
     def _traced(self, form: Form) -> Any:
         step = TrainStep(self._config, self._gan, form)
         return tf.function(
-            lambda *inputs: step.apply(self._variables, *inputs, Replicas()), autograph=False
+            lambda done, images, labels: step.apply(
+                self._variables, done, images, labels, Replicas()
+            ),
+            autograph=False,
         ).get_concrete_function(*self._inputs)
 
     def seconds(self, steps: int) -> float:

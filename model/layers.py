@@ -83,8 +83,8 @@ def _attend(forward: Forward, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor
     if forward.form.slice_bytes and batch:
         slices = slice_count(batch, 4 * batch * queries * key.shape[1], forward.form.slice_bytes)
         if slices > 1:
-            inputs = (tf.cast(tensor, tf.float32) for tensor in (query, key, value))
-            return forward.cast(sliced_attention.attend(*inputs, slices=slices))
+            query, key, value = (tf.cast(tensor, tf.float32) for tensor in (query, key, value))
+            return forward.cast(sliced_attention.attend(query, key, value, slices))
     scores = tf.matmul(query, key, transpose_b=True)
     return _mix(forward, tf.cast(scores, tf.float32), value)
 
