@@ -15,7 +15,7 @@ from configs.environment import load_tensorflow
 from training import checkpoints, events
 from training.run import Run, open_run
 
-_STEPS, _ROUNDS = 60, 2
+_STEPS, _ROUNDS = 150, 4
 
 
 def _seconds_until(text: str, *flags: str) -> float:

@@ -171,8 +171,8 @@ def test_auto_follows_the_data_and_the_hardware_and_gives_reasons():
     assert on_cpu.ch < small.ch < large.ch and small.resolution == (256, 256)
     assert small.batch_size % 8 == 0 and large.batch_size == 2048
     assert small.augment and not large.augment and "1000 images" in reasons["augment"]
-    assert (on_cpu.ada_target, on_cpu.ada_kimg) == (0.2, 100)
-    assert not new_config({"train_steps": 1000}, None, few, Hardware())[0].augment
+    longer, _ = new_config({"train_steps": 7000}, None, few, Hardware())
+    assert not on_cpu.augment and (longer.ada_target, longer.ada_kimg) == (0.2, 100)
     assert on_cpu.ema_decay == 0.995 and 0.9995 < large.ema_decay <= 0.9999
 
 
