@@ -95,7 +95,7 @@ def _mix(forward: Forward, scores: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         return forward.cast(tf.nn.softmax(scores)) @ value
     shares = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, 2, keepdims=True)))
     # A column of ones makes the product give the softmax's denominator too.
-    with_ones = tf.concat([value, tf.ones_like(value[..., :1])], 2)
+    with_ones = sliced_attention.with_ones(value)
     sums = tf.cast(forward.cast(shares) @ with_ones, tf.float32)
     return forward.cast(sums[..., :-1] / sums[..., -1:])
 

@@ -29,7 +29,7 @@ def attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, slices: int) -> t
 def _forward(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tuple[list[tf.Tensor], list]:
     scores = tf.matmul(query, key, transpose_b=True)
     largest = tf.reduce_max(scores, 2, keepdims=True)
-    sums = tf.exp(scores - largest) @ _with_ones(value)
+    sums = tf.exp(scores - largest) @ with_ones(value)
     return [sums[..., :-1] / sums[..., -1:], largest + tf.math.log(sums[..., -1:])], []
 
 
@@ -50,8 +50,9 @@ def _backward(
 
 def _products_less(rows: tf.Tensor, columns: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
     """rows @ columnsᵀ - amounts. Shapes: [B, Q, D], [B, K, D], [B, Q, 1] -> [B, Q, K]."""
-    return tf.matmul(tf.concat([rows, -amounts], 2), _with_ones(columns), transpose_b=True)
+    return tf.matmul(tf.concat([rows, -amounts], 2), with_ones(columns), transpose_b=True)
 
 
-def _with_ones(x: tf.Tensor) -> tf.Tensor:
+def with_ones(x: tf.Tensor) -> tf.Tensor:
+    """Shapes: [B, N, C] -> [B, N, C + 1]."""
     return tf.concat([x, tf.ones_like(x[..., :1])], 2)
