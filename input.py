@@ -19,7 +19,11 @@ from records.pipeline import order
 from records.pipeline.decode import Decoder
 from records.pipeline.noise import key_for
 
-_CHOICES = {"labels": ("classes", "attributes", "none"), "crop": ("auto", "center", "random")}
+_CHOICES = {
+    "labels": ("classes", "attributes", "none"),
+    "crop": ("auto", "center", "random"),
+    "decoding": ("whole", "crop"),
+}
 _SPREAD_BATCH = 64
 _MAX_SPREAD_CHUNKS = 2048  # In a bucket, one record may cost the fetch of its whole chunk.
 
@@ -31,6 +35,7 @@ class InputOptions:
     mirror: bool = False
     crop: str = "auto"  # center, random, or auto for what the format's own tools do.
     seed: int = 0
+    decoding: str = "whole"  # Or crop, which is faster and gives slightly other pixels.
 
 
 def _check_labels(dataset: Dataset, options: InputOptions, split: str) -> None:
@@ -76,7 +81,8 @@ def _files(dataset: Dataset, options: InputOptions, split: str) -> list[FileInde
 def _decoder(dataset: Dataset, options: InputOptions, split: str, host: int = 0) -> Decoder:
     random = options.crop == "random" or (options.crop == "auto" and dataset.survey.crop_side > 0)
     key = key_for(options.seed, "crops and flips", host)
-    return Decoder(dataset, split, options.size, options.labels, options.mirror, random, key)
+    decoder = Decoder(dataset, split, options.size, options.labels, options.mirror, random, key)
+    return dataclasses.replace(decoder, decodes_crop=options.decoding == "crop")
 
 
 def _with_options(batches: tf.data.Dataset) -> tf.data.Dataset:

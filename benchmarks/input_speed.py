@@ -117,7 +117,7 @@ def main() -> None:
         count, side = CASES[case]
         with tempfile.TemporaryDirectory() as folder:
             path = write_jpeg(folder, count) if case == "jpeg" else write_raw(folder, count, side)
-            options = InputOptions(Size(side, side), "classes")
+            options = InputOptions(Size(side, side), "classes", decoding="crop")
             pipelines = {
                 "plain": plain_pipeline(tf, case, path),
                 "ours": input_fn(open_dataset(folder), options, BATCH, allow_planes=True),

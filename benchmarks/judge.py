@@ -14,7 +14,8 @@ from training.layout import ADAM, State
 from training.optimizer import adam
 
 OPTIONS = InputOptions(Size(32, 32), "classes")
-_BATCH, _RATES = 64, [2e-3] * 1500 + [3e-4] * 500
+_BATCH, _STEPS = 64, 2000
+_MOST_PASSES = 8  # With more, it would set the training images far from all others.
 
 
 def _shapes(image: tuple[int, ...], classes: int) -> dict[str, tuple[int, ...]]:
@@ -57,7 +58,9 @@ def _trained_weights(dataset: Dataset, options: InputOptions) -> dict[str, np.nd
             loss = tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(labels, logits))
         return state | adam(state, tape.gradient(loss, trained), "power", rate, 1e-8)
 
-    for rate, batch in zip(_RATES, input_fn(dataset, options, _BATCH), strict=False):
+    steps = min(_STEPS, _MOST_PASSES * data.count // _BATCH)
+    rates = [2e-3 if 4 * step < 3 * steps else 3e-4 for step in range(steps)]
+    for rate, batch in zip(rates, input_fn(dataset, options, _BATCH), strict=False):
         state = update(state, *batch, tf.constant(rate))
     return {name: state[name].numpy() for name in weights}
 

@@ -28,6 +28,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("work", type=pathlib.Path, help="One for each data set and resolution.")
     parser.add_argument("recipes", nargs="+", help="After --, since they look like flags.")
     parser.add_argument("--data_dir", default="", help="Default: the drawn shapes.")
+    parser.add_argument("--judge_dir", default="", help="Records of a larger set, for the judge.")
     parser.add_argument("--cpu_seconds", default="60", help="When to score. The last is the end.")
     parser.add_argument("--seeds", default="0,1")
     parser.add_argument("--samples", type=int, default=2000)
@@ -49,7 +50,8 @@ def main() -> None:
 
     work, marks = arguments.work.absolute(), list(map(float, arguments.cpu_seconds.split(",")))
     work.mkdir(parents=True, exist_ok=True)
-    panel, results = Panel(arguments.data_dir, work, arguments.samples), work / "results.jsonl"
+    panel = Panel(arguments.data_dir, work, arguments.samples, arguments.judge_dir)
+    results = work / "results.jsonl"
     known = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
     print(*(f"{key:<13}" for key in _COLUMNS), "recipe", sep="")
     _show({"recipe": "real images", **panel.score_reals()})

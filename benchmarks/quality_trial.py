@@ -37,10 +37,11 @@ class Panel:
     features, over that from a test image. Well under 1, the training set is being copied.
     """
 
-    def __init__(self, data_dir: str, work: pathlib.Path, samples: int):
+    def __init__(self, data_dir: str, work: pathlib.Path, samples: int, judge_dir: str = ""):
         self.dataset, self.samples = prepare_dataset(data_dir, str(work), None), samples
+        known = prepare_dataset(judge_dir, str(work), None) if judge_dir else self.dataset
         options = InputOptions(self.dataset.description.natural_size, "classes", mirror=True)
-        self._judge = judge = Judge(self.dataset, work / "judge.npz", options)
+        self._judge = judge = Judge(known, work / "judge.npz", options)
         batches = zip(*read_in_order(self.dataset, options, 1000), strict=True)
         self._images, self._labels = map(np.concatenate, batches)
         self._features = judge.look_at(self._images)[0]
@@ -50,7 +51,7 @@ class Panel:
         # SWD compares sets of one size.
         self._swd_count = min(_SWD_IMAGES, samples, len(test), len(self._images))
         self._test_patches = _summary(self._swd, judge.test_images[test[: self._swd_count]])
-        is_held_out = "validation" in self.dataset.description.splits
+        is_held_out = "validation" in known.description.splits
         self._usual_gap = self._gap(judge.test_features[test]) if is_held_out else 0.0
 
     def score_reals(self) -> dict[str, float]:

@@ -1,8 +1,10 @@
 """What sets each architecture apart."""
 
 import dataclasses
+from collections.abc import Callable
 
-from configs.geometry import Geometry
+from configs.geometry import Geometry, geometry_of, light_geometry_of
+from configs.size import Size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,6 +15,7 @@ class Architecture:
     mirrors_g: bool  # D starts with a convolution, takes G's widths and pools at every stage.
     conditionings: tuple[str, ...]
     narrow_ch: int  # A width that a CPU can train.
+    geometry_of: Callable[[Size], Geometry] = geometry_of
 
     def d_blocks(self, geometry: Geometry) -> int:
         stages = geometry.upsamplings if self.mirrors_g else len(geometry.d_widths)
@@ -35,5 +38,14 @@ ARCHITECTURES = {
         mirrors_g=True,
         conditionings=("shared",),
         narrow_ch=16,
+    ),
+    "biggan_light": Architecture(
+        "BigGAN-light",
+        blocks_per_stage=1,
+        splits_z=True,
+        mirrors_g=False,
+        conditionings=("shared", "per_class"),
+        narrow_ch=8,
+        geometry_of=light_geometry_of,
     ),
 }

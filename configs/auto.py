@@ -1,20 +1,24 @@
 """`--config=auto`: a recipe sized from the data, the run's length and the hardware."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from configs.architectures import ARCHITECTURES
 from configs.config import Config
 from configs.data_description import DataDescription
-from configs.geometry import geometry_of
 from configs.hardware import Hardware
+from configs.presets import LIGHT, biggan_flag
 
 # A discriminator memorises few images that it sees often. Adaptive augmentation holds it back
 # only as far as it does: a fixed amount can kill a narrow one (docs/quality.md).
 SMALL_DATA, _EPOCHS_TO_MEMORISE = 20_000, 100
 SMALL_DATA_SETTINGS: dict[str, Any] = {"augment": ("translation", "cutout"), "ada_target": 0.2}
 _SLOWEST_ADA_KIMG = 500.0
-_PROJECTED_AUGMENT = ("color", "translation", "cutout")
+# Under Muon, D memorises sooner, and G drops modes if augmentation holds D back too far.
+_LIGHT_EPOCHS_TO_MEMORISE, _LIGHT_ADA_TARGET = 30, 0.3
+_LARGE_DATA, _LARGEST_LIGHT_SIDE = 500_000, 64
+_EVERY_AUGMENT = ("color", "translation", "cutout")
 
 
 def small_data_settings(count: int) -> dict[str, Any]:
@@ -42,6 +46,7 @@ class Choices:
 
 def choose_recipe(choices: Choices, data: DataDescription, hardware: Hardware) -> None:
     """Fills `choices`, whose resolution is settled, with everything else."""
+    _choose_light_or_biggan(choices, data, hardware)
     if hardware.kind == "cpu":
         _size_for_cpu(choices, hardware)
     else:
@@ -50,14 +55,39 @@ def choose_recipe(choices: Choices, data: DataDescription, hardware: Hardware) -
     steps = config.steps_for(config.train_kimg * 1000) or config.train_steps
     epochs = steps * config.reals_per_step // data.count
     if config.has_backbone:
-        choices.choose("Projected GAN's, for a D on frozen features", augment=_PROJECTED_AUGMENT)
-    would_memorise = data.count < SMALL_DATA and epochs >= _EPOCHS_TO_MEMORISE
-    if would_memorise and "augment" not in choices.settings:
+        choices.choose("Projected GAN's, for a D on frozen features", augment=_EVERY_AUGMENT)
+    is_light = config.optimizer == "muon"
+    enough = _LIGHT_EPOCHS_TO_MEMORISE if is_light else _EPOCHS_TO_MEMORISE
+    if data.count < SMALL_DATA and epochs >= enough and "augment" not in choices.settings:
         reason = f"D would memorise {data.count} images that it sees {epochs} times"
+        if is_light:
+            choices.choose(reason, augment=_EVERY_AUGMENT, ada_target=_LIGHT_ADA_TARGET)
         choices.choose(reason, **small_data_settings(data.count))
     if config.ada_target:
         choices.choose("--ada_target adapts them", augment=SMALL_DATA_SETTINGS["augment"])
     _fit_to_length(choices, steps, hardware)
+
+
+def _choose_light_or_biggan(choices: Choices, data: DataDescription, hardware: Hardware) -> None:
+    is_asked = any(choices.settings.get(n) == LIGHT[n] for n in ("architecture", "optimizer"))
+    is_small = data.count < _LARGE_DATA and min(choices.config.resolution) <= _LARGEST_LIGHT_SIDE
+    other = "--architecture=biggan_light is the faster recipe"
+    if flag := biggan_flag(choices.settings):
+        choices.choose(f"BigGAN's own, which --{flag} suits; {other}", architecture="biggan")
+    elif hardware.kind == "cpu" or is_small or is_asked:
+        names = ("architecture", "optimizer", "reuse_fakes", "ema_ramp")
+        choices.choose("learns most in a given time", **{name: LIGHT[name] for name in names})
+    else:
+        reason = f"the published networks, for work of this size; {other}, but unproven there"
+        choices.choose(reason, architecture="biggan")
+
+
+def _choose_light_rates(choices: Choices) -> None:
+    """Before any other rates, which then do not apply."""
+    if choices.config.optimizer == "muon":
+        scale = min(math.sqrt(8 / choices.config.ch), 1)
+        rates = {name: float(f"{LIGHT[name] * scale:.2g}") for name in ("g_lr", "d_lr")}
+        choices.choose("Muon's rates at this width", **rates)
 
 
 def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
@@ -67,6 +97,7 @@ def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
     choices.choose("a small model, for a CPU", ch=narrow, embedding_size=32)
     batch = _round_up(32 if side <= 64 else 16, hardware.replicas * config.accumulation)
     choices.choose("a small batch, for a CPU", batch_size=batch)
+    _choose_light_rates(choices)
     if choices.config.ch <= 16:
         # At twice these rates, a narrow discriminator's units die within 2,000 steps.
         choices.choose("narrow networks take large steps", g_lr=5e-4, d_lr=1e-3)
@@ -80,18 +111,20 @@ def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
 def _size_for_accelerator(choices: Choices, data: DataDescription, hardware: Hardware) -> None:
     config = choices.config
     side = min(config.resolution)
-    ch = 32 if data.count < 5000 else 64 if data.count < 500_000 else 96
+    is_light = config.optimizer == "muon"
+    ch = 32 if data.count < 5000 or is_light else 64 if data.count < _LARGE_DATA else 96
     choices.choose(f"for {data.count} images", ch=ch)
-    sides = geometry_of(config.resolution).attention_sides
+    sides = config.geometry.attention_sides
     if side >= 128:
         attention = max(short for short in sides if short <= 64)
         choices.choose("where the published networks attend", attention_resolution=attention)
     pixels = config.resolution.height * config.resolution.width
     fits = max(2, min(32, 2**20 // pixels)) * hardware.replicas * config.accumulation
-    useful = 64 if data.count < SMALL_DATA else 256 if data.count < 500_000 else 2048
+    useful = 64 if data.count < SMALL_DATA else 256 if data.count < _LARGE_DATA else 2048
     batch = _round_up(min(fits, useful), hardware.replicas * config.accumulation)
     choices.choose(f"for {data.count} images of {side} px on {hardware}", batch_size=batch)
-    if side < 64:
+    _choose_light_rates(choices)
+    if side < 64 and not is_light:
         choices.choose("BigGAN-PyTorch's CIFAR-10 rates", g_lr=2e-4, d_lr=2e-4, d_steps=2)
     else:
         choices.choose("BigGAN-PyTorch's ImageNet rates", g_lr=1e-4, d_lr=4e-4)
@@ -104,11 +137,12 @@ def _size_for_accelerator(choices: Choices, data: DataDescription, hardware: Har
 def _fit_to_length(choices: Choices, steps: int, hardware: Hardware) -> None:
     # A short trial is often extended, so it gets the settings of a run worth looking at.
     steps = max(steps, 2000)
-    window = min(steps // 20, 10_000)
+    ramp = choices.config.ema_ramp
+    window = min(max(round(steps * ramp), 1000) if ramp else steps // 20, 10_000)
     choices.choose(
-        f"averages the last {window} steps or so",
+        f"averages the last {window} steps {'at most' if ramp else 'or so'}",
         ema_decay=round(1 - 1 / window, 6),
-        ema_start=window,
+        ema_start=0 if ramp else window,
     )
     interval = 500 if hardware.kind == "cpu" else min(_round_up(steps // 40, 500), 2500)
     choices.choose("a grid and a score this often", save_checkpoints_steps=interval)

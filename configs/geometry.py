@@ -17,6 +17,16 @@ _WIDTHS = {
     7: ((16, 16, 8, 8, 4, 2, 1, 1), (1, 1, 2, 4, 8, 8, 16, 16), 7),
     8: ((16, 16, 8, 8, 4, 2, 1, 1, 1), (1, 1, 1, 2, 4, 8, 8, 16, 16), 8),
 }
+# Upsamplings -> (G's seed and block widths, D's block widths) of the light networks.
+_LIGHT_WIDTHS = {
+    2: ((8, 4), (4, 16)),
+    3: ((8, 4, 4), (4, 8, 16)),
+    4: ((16, 8, 4, 2), (2, 4, 8, 16)),
+    5: ((16, 16, 8, 4, 2), (2, 4, 8, 16, 16)),
+    6: ((16, 16, 8, 4, 2, 1), (1, 2, 4, 8, 16, 16)),
+    7: ((16, 16, 8, 8, 4, 2, 1), (1, 2, 4, 8, 8, 16, 16)),
+    8: ((16, 16, 8, 8, 4, 2, 1, 1), (1, 1, 2, 4, 8, 8, 16, 16)),
+}
 _LARGEST_D_ATTENTION = 64
 
 
@@ -26,6 +36,7 @@ class Geometry:
     g_widths: tuple[int, ...]
     d_widths: tuple[int, ...]
     d_pools: int
+    patch: int = 1  # The blocks take each square of this many pixels a side as one position.
 
     @property
     def upsamplings(self) -> int:
@@ -33,12 +44,13 @@ class Geometry:
 
     @property
     def attention_sides(self) -> list[int]:
-        """Short sides that a block of G and a block of D both put out."""
-        return [min(self.seed) << level for level in range(1, self.upsamplings)]
+        """Short sides that a block of G puts out, below the image's own."""
+        last = self.upsamplings - (self.patch == 1)
+        return [min(self.seed) << level for level in range(1, last + 1)]
 
     def d_attention(self, g_attention: int) -> int:
-        sides = [side for side in self.attention_sides if side <= _LARGEST_D_ATTENTION]
-        return min(g_attention, sides[-1])
+        sides = [min(self.seed) << level for level in range(self.upsamplings)]
+        return min(g_attention, max(side for side in sides if side <= _LARGEST_D_ATTENTION))
 
 
 def _upsamplings(size: Size) -> int:
@@ -76,3 +88,10 @@ def geometry_of(size: Size) -> Geometry:
         )
     count = _upsamplings(size)
     return Geometry(Size(size.height >> count, size.width >> count), *_WIDTHS[count])
+
+
+def light_geometry_of(size: Size) -> Geometry:
+    """Has no block at the full size, where the usual networks spend most of their time."""
+    usual = geometry_of(size)
+    g_widths, d_widths = _LIGHT_WIDTHS[usual.upsamplings]
+    return Geometry(usual.seed, g_widths, d_widths, len(d_widths) - 1, patch=2)

@@ -1,12 +1,35 @@
 """Named recipes. Each states what differs from Config's defaults; `auto` fills no gaps in them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 Settings = dict[str, Any]
 
+# The light recipe, which docs/quality.md describes and measures. These rates are for --ch=8.
+LIGHT: Settings = {
+    "architecture": "biggan_light",
+    "optimizer": "muon",
+    "reuse_fakes": True,
+    "g_lr": 5e-4,
+    "d_lr": 2e-3,
+    "ema_ramp": 0.125,
+}
+
 # python main.py --config=demo
-# Two CPU cores, a few minutes. The recipe is this project's, tuned on the drawn shapes.
+# Two CPU cores, a minute or two.
 DEMO: Settings = {
+    **LIGHT,
+    "ch": 8,
+    "embedding_size": 32,
+    "batch_size": 32,
+    "ema_decay": 0.999,
+    "train_steps": 1500,
+    "save_checkpoints_steps": 500,
+    "eval_images": 1024,
+}
+
+# The demo, for flags that ask for BigGAN's own recipe.
+_DEMO_OF_BIGGAN: Settings = {
     "ch": 4,
     "embedding_size": 32,
     "batch_size": 32,
@@ -33,6 +56,25 @@ FASHION_MNIST: Settings = {
     "save_checkpoints_steps": 1000,
     "eval_images": 4096,
 }
+
+# python main.py --config=light32 --data_dir=DIR --model_dir=RUN --use_tpu
+# One TPU chip or eight, or a GPU. The light recipe, at a width and batch that suit them.
+LIGHT32: Settings = {
+    **LIGHT,
+    "resolution": 32,
+    "ch": 32,
+    "batch_size": 64,
+    "g_lr": 2.5e-4,
+    "d_lr": 1e-3,
+    "ema_decay": 0.9995,
+    "train_steps": 30_000,
+    "save_checkpoints_steps": 1000,
+}
+
+# As light32, with --config=light64, light128 or light256.
+LIGHT64: Settings = {**LIGHT32, "resolution": 64}
+LIGHT128: Settings = {**LIGHT32, "resolution": 128, "train_steps": 50_000}
+LIGHT256: Settings = {**LIGHT128, "resolution": 256}
 
 # python main.py --config=cifar10 --data_dir=DIR --model_dir=RUN
 # One GPU; on a TPU add --batch_size=64, which splits over 8 cores.
@@ -113,6 +155,10 @@ IMAGENET512_DEEP: Settings = {**IMAGENET256_DEEP, "resolution": 512}
 PRESETS: dict[str, Settings] = {
     "demo": DEMO,
     "fashion_mnist": FASHION_MNIST,
+    "light32": LIGHT32,
+    "light64": LIGHT64,
+    "light128": LIGHT128,
+    "light256": LIGHT256,
     "cifar10": CIFAR10,
     "celeba": CELEBA,
     "celeba_hq": CELEBA_HQ,
@@ -123,3 +169,21 @@ PRESETS: dict[str, Settings] = {
     "imagenet256_deep": IMAGENET256_DEEP,
     "imagenet512_deep": IMAGENET512_DEEP,
 }
+
+# The light recipe is a balance between G and D, which values chosen for another would upset.
+_TUNED_TO_A_RECIPE = (
+    *("g_lr", "d_lr", "d_steps", "conditioning", "discriminator", "freeze_d", "init_from"),
+    *("augment", "lecam", "cr_real", "cr_fake", "r1_gamma", "r2_gamma"),
+)
+
+
+def biggan_flag(given: Mapping[str, Any]) -> str:
+    """A flag that was set with BigGAN's own recipe in mind, or "" if there is none."""
+    for name in ("optimizer", "architecture"):
+        if name in given:
+            return "" if given[name] == LIGHT[name] else name
+    return next((name for name in _TUNED_TO_A_RECIPE if given.get(name, ()) != ()), "")
+
+
+def preset_for(name: str, given: Mapping[str, Any]) -> Settings:
+    return _DEMO_OF_BIGGAN if name == "demo" and biggan_flag(given) else PRESETS[name]

@@ -29,6 +29,7 @@ def new_config(
     choices = Choices({**(preset or {}), **given})
     if "train_steps" in given:
         choices.settings.pop("train_kimg", None)
+    choices.settings.setdefault("decoding", "crop")  # The field's default is for stored runs.
     _choose_resolution(choices, data)
     _choose_labels(choices, data)
     choices.choose("as in the run that --init_from names", **(inherited or {}))
@@ -64,7 +65,7 @@ def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any], run_dir:
 
 def check_config(config: Config) -> None:
     """Refuses flags that are each valid but cannot work together."""
-    geometry = geometry_of(config.resolution)
+    geometry = config.geometry
     sides = [side for side in geometry.attention_sides if side <= _LARGEST_ATTENTION]
     if config.attention_resolution not in (0, *sides):
         raise UserError(
@@ -141,7 +142,7 @@ def _choose_labels(choices: Choices, data: DataDescription) -> None:
 
 def _drop_attention_that_cannot_fit(choices: Choices) -> None:
     config = choices.config
-    if config.attention_resolution not in (0, *geometry_of(config.resolution).attention_sides):
+    if config.attention_resolution not in (0, *config.geometry.attention_sides):
         del choices.settings["attention_resolution"]
         reason = f"attention at {config.attention_resolution} does not suit {config.resolution} px"
         choices.choose(reason, attention_resolution=0)

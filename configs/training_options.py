@@ -5,6 +5,7 @@ import dataclasses
 from configs.architectures import ARCHITECTURES
 from configs.backbones import BACKBONES
 from configs.errors import UserError
+from configs.geometry import Geometry
 from configs.option import Scope, option
 from configs.size import Size
 
@@ -73,6 +74,10 @@ class ModelOptions:
     )
 
     @property
+    def geometry(self) -> Geometry:
+        return ARCHITECTURES[self.architecture].geometry_of(self.resolution)
+
+    @property
     def has_backbone(self) -> bool:
         return self.discriminator != "biggan"
 
@@ -95,14 +100,32 @@ class TrainingOptions:
     d_steps: int = option(1, "Discriminator updates per generator update.", minimum=1, maximum=15)
     loss: str = option("hinge", "The adversarial loss.", choices=("hinge", "relativistic"))
     d2dce_weight: float = option(0.5, "Weight of --d_conditioning=d2dce's loss.", minimum=0)
+    reuse_fakes: bool = option(False, "One pass of G serves D's last update and its own.")
+    optimizer: str = option(
+        "adam",
+        "muon gives kernels orthogonalised steps: in G instead of Adam's, and in D besides.",
+        choices=("adam", "muon"),
+    )
     g_lr: float = option(1e-4, "The generator's learning rate.", minimum=0)
     d_lr: float = option(4e-4, "The discriminator's learning rate.", minimum=0)
     adam_epsilon: float = option(1e-8, "Adam's epsilon. Its betas are 0 and 0.999.", minimum=1e-30)
     ema_decay: float = option(0.9999, "Decay of the generator's average.", minimum=0, maximum=1)
     ema_start: int = option(0, "The step until which the average is a copy.", minimum=0)
+    ema_ramp: float = option(
+        0.0,
+        "Average over at most this share of the steps so far. 0: no limit.",
+        minimum=0,
+        maximum=1,
+    )
     ortho_penalty: float = option(0.0, "Weight of G's orthogonal penalty.", minimum=0)
     mirror: bool = option(False, "Flip half of the real images left to right.")
     crop: str = option("auto", "How larger images are cut.", choices=("auto", "center", "random"))
+    decoding: str = option(
+        "whole",
+        "Of encoded images. crop, which new runs get, decodes only what the size needs.",
+        Scope.MODEL,
+        choices=("whole", "crop"),
+    )
     augment: tuple[str, ...] = option(
         (), "DiffAugment's operations, or none.", choices=("color", "translation", "cutout")
     )
@@ -127,6 +150,14 @@ class TrainingOptions:
         "tuned", "How the same mathematics is computed.", choices=("tuned", "textbook")
     )
     rematerialize: bool = option(False, "Recompute activations, to fit a larger batch.")
+    shard_state: bool = option(
+        False, "Under jax, each device keeps and updates only a part of every large weight."
+    )
+    sum_precision: str = option(
+        "float32",
+        "In which TensorFlow's engines sum gradients across replicas.",
+        choices=("float32", "bfloat16"),
+    )
     iterations_per_loop: int = option(
         0, "Steps for each trip to the host. 0: about 10 s of them, or 1 s on a CPU.", minimum=0
     )

@@ -13,7 +13,7 @@ from configs.errors import UserError
 from configs.geometry import geometry_of
 from configs.hardware import Hardware
 from configs.option import Scope
-from configs.presets import PRESETS
+from configs.presets import PRESETS, preset_for
 from configs.request import Request
 from configs.resolve import new_config
 from configs.size import Size
@@ -42,7 +42,7 @@ class Recipe:
         given = Request.of(given)
         request = given.config
         self.path, self._given = storage.absolute(request.model_dir), _with_absolute_paths(given)
-        self._preset_name, self._preset = request.config, _read_preset(request.config)
+        self._preset_name, self._preset = request.config, _read_preset(request.config, given)
         self._notes: list[str] = []
         self.existing = open_run(self.path, self._given) if is_run(self.path) else None
         self._source: Source | None = None
@@ -97,6 +97,8 @@ class Recipe:
         from training.pretrained.opening import open_pretrained
 
         self._source = open_pretrained(self.draft.init_from)
+        theirs = {"architecture": self._source.config.architecture}
+        self._preset = _read_preset(self._preset_name, theirs | self._given)  # The demo has two.
         has_classes = data.num_classes > 0 and self._given.get("labels", "classes") == "classes"
         is_auto = self._preset is None
         return inherited_settings(self._source, self.draft, self._given, is_auto, has_classes)
@@ -151,13 +153,13 @@ def _with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
     return absolute
 
 
-def _read_preset(name: str) -> dict[str, Any] | None:
+def _read_preset(name: str, given: Mapping[str, Any]) -> dict[str, Any] | None:
     """None for `auto`."""
     key = name.strip().lower().replace("-", "_")
     if key == "auto":
         return None
     if key in PRESETS:
-        return parse_settings(PRESETS[key])
+        return parse_settings(preset_for(key, given))
     path = storage.absolute(name)
     if not name or not storage.exists(path) or storage.is_dir(path):
         raise UserError(

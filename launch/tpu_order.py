@@ -108,7 +108,7 @@ def _check_this_machine(root: str) -> None:
 
 
 def _local_paths(config: Config) -> dict[str, str]:
-    names = ["model_dir", "data_dir", "inception_path"]
+    names = ["model_dir", "data_dir", "inception_path", "backbone_dir"]
     names += [] if config.config in ("auto", *PRESETS) else ["config"]
     # These may also be the name of a release or of a model on the Hub.
     for name in ("init_from", "dinov2_model", "labels_from"):

@@ -1,4 +1,4 @@
-"""The discriminator of BigGAN or BigGAN-deep."""
+"""The discriminator of each architecture."""
 
 import dataclasses
 import itertools
@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from configs.architectures import ARCHITECTURES
 from configs.config import Config
-from configs.geometry import geometry_of
 from model.critic import Critic
 from model.forward import Forward
 from model.heads.head import Head
 from model.heads.term import Outputs
 from model.layers import Attention, Conv
+from model.ops.patches import to_patches
 from model.stages import STAGES
 from model.weights import Layer, Weight
 
@@ -23,16 +23,18 @@ class Discriminator(Critic):
 
     def __init__(self, config: Config, channels: int, label_size: int):
         super().__init__()
-        geometry = geometry_of(config.resolution)
+        geometry = config.geometry
         mirrors = ARCHITECTURES[config.architecture].mirrors_g
         self.layers: list[Layer] = []
+        self._patch = patch = geometry.patch
+        channels *= patch**2
         if mirrors:
             widths = [config.ch * width for width in reversed(geometry.g_widths)]
             self.layers.append(Conv("discriminator/from_image", 3, channels, widths[0]))
         else:
             widths = [channels, *(config.ch * width for width in geometry.d_widths)]
-        self.largest_activation = math.prod(config.resolution) * widths[0 if mirrors else 1]
-        side = min(config.resolution)
+        side, positions = min(config.resolution) // patch, math.prod(config.resolution) // patch**2
+        self.largest_activation = positions * widths[0 if mirrors else 1]
         for index, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
             path, pools = f"discriminator/block{index}", mirrors or index < geometry.d_pools
             stage = STAGES[config.architecture].discriminator
@@ -62,7 +64,7 @@ class Discriminator(Critic):
         ]
 
     def pooled(self, forward: Forward, images: tf.Tensor) -> tuple[list[tf.Tensor], Outputs]:
-        x = forward.cast(images)
+        x = forward.cast(to_patches(images, self._patch))
         for layer in self.layers:
             x = forward.run_block(layer, x)
         return [tf.reduce_sum(tf.cast(tf.nn.relu(x), tf.float32), [1, 2])], {}

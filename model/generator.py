@@ -1,4 +1,4 @@
-"""The generator, of BigGAN or BigGAN-deep."""
+"""The generator, of each architecture."""
 
 import dataclasses
 import functools
@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from configs.architectures import ARCHITECTURES
 from configs.config import Config
-from configs.geometry import geometry_of
 from model.forward import Forward
 from model.layers import Attention, Conv, Linear
 from model.norm import BatchNorm, ConditionalBatchNorm
+from model.ops.patches import from_patches
 from model.stages import STAGES
 from model.weights import Layer, Weight
 
@@ -24,7 +24,7 @@ class Generator(Layer):
 
     def __init__(self, config: Config, channels: int, label_size: int):
         super().__init__()
-        geometry = geometry_of(config.resolution)
+        geometry = config.geometry
         widths = [config.ch * width for width in geometry.g_widths]
         self.deep = not ARCHITECTURES[config.architecture].splits_z
         per_class = config.conditioning == "per_class"
@@ -58,7 +58,8 @@ class Generator(Layer):
                 self.attention = Attention("generator/attention", outputs)
                 self.attention_stage = index
         self.norm = BatchNorm("generator/norm", widths[-1], config.norm_epsilon)
-        self.to_image = Conv("generator/to_image", 3, widths[-1], channels)
+        self.to_image = Conv("generator/to_image", 3, widths[-1], channels * geometry.patch**2)
+        self._patch = geometry.patch
         self._is_frozen = config.freeze_g
 
     @property
@@ -84,7 +85,7 @@ class Generator(Layer):
             if self.attention is not None and index == self.attention_stage:
                 x = forward.run_block(self.attention, x)
         x = self.to_image(forward, tf.nn.relu(self.norm(forward, x)))
-        return tf.tanh(tf.cast(x, tf.float32))
+        return tf.tanh(from_patches(tf.cast(x, tf.float32), self._patch))
 
     def _conditions(self, forward: Forward, z: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
         """The seed's input, then each stage's condition."""

@@ -18,5 +18,9 @@ class Replicas:
         """Sums each tensor over the replicas. Gradients flow through it."""
         return tensors
 
+    def gathered(self, weight: tf.Tensor) -> tf.Tensor:
+        """All of a weight, of which each device may keep only a part."""
+        return weight
+
     def sum_nest(self, nest: Any) -> Any:
         return tf.nest.pack_sequence_as(nest, self.sum(tf.nest.flatten(nest)))

@@ -30,7 +30,9 @@ def _deep_down(path: str, inputs: int, outputs: int, pools: bool, first: bool) -
     ]
 
 
+_PLAIN = Stages(lambda *up: [GeneratorBlock(*up)], lambda *down: [DiscriminatorBlock(*down)])
 STAGES = {
-    "biggan": Stages(lambda *up: [GeneratorBlock(*up)], lambda *down: [DiscriminatorBlock(*down)]),
+    "biggan": _PLAIN,
     "biggan_deep": Stages(_deep_up, _deep_down),
+    "biggan_light": _PLAIN,
 }

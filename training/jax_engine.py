@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -19,6 +19,11 @@ from training.workers import jax_cluster
 
 _BATCHES_AHEAD = 2
 _STEPS_AHEAD = 4  # Queued on the devices, each with its batch, so that they never wait for Python.
+
+
+def _placed(value: np.ndarray, sharding: jax.sharding.Sharding) -> jax.Array:
+    # A copy for each device, as the step may take it over.
+    return jax.make_array_from_callback(value.shape, sharding, lambda part: np.array(value[part]))
 
 
 class JaxEngine(Engine):
@@ -43,18 +48,25 @@ class JaxEngine(Engine):
         layout, hosts = stint.step.layout, jax.process_count()
         shares = stint.batches(stint.run.config.reals_per_step // hosts, jax.process_index(), hosts)
         exported = jax_program.export_step(stint.step, shares.element_spec[0].shape[1:])
+        sharded = jax_program.sharded_places(stint.step)
         with jax_runtime.remembering_programs():
-            step = jax_mesh.compile_step(exported, self._mesh)
-        state = [self._on_every_device(value) for value in stint.take_state().values()]
-        number = self._on_every_device(np.array(loop.done, np.int32))
+            step = jax_mesh.compile_step(exported, self._mesh, sharded)
+        whole = jax_mesh.whole(self._mesh)
+        state = list(map(_placed, stint.take_state().values(), step.output_shardings[0]))
+        number = _placed(np.array(loop.done, np.int32), whole)
+        # Only the chief reads the state, and it cannot fetch other hosts' parts by itself.
+        is_scattered = bool(sharded) and hosts > 1
+        gather = jax.jit(lambda values: values, out_shardings=whole)
         self.agree([0])  # One host may have found the program in its cache, and another not.
 
-        def read_state() -> Arrays:
-            copies = [value.addressable_data(0) for value in state]
-            for copy in copies:
-                copy.copy_to_host_async()
-            # Copied, since on a CPU the next step would write over these very bytes.
-            return layout.unpack(dict(zip(layout.shapes, map(np.array, copies), strict=True)))
+        def reader(values: list[jax.Array]) -> Callable[[], Arrays]:
+            def read_state() -> Arrays:
+                for value in values:
+                    value.copy_to_host_async()
+                # Copied, since on a CPU the next step would write over these very bytes.
+                return layout.unpack(dict(zip(layout.shapes, map(np.array, values), strict=True)))
+
+            return read_state
 
         batches = self._on_devices(shares, stint.run.config)
         for count in loop:
@@ -67,14 +79,11 @@ class JaxEngine(Engine):
                     if len(history) > _STEPS_AHEAD:
                         history[-1 - _STEPS_AHEAD].block_until_ready()
             except tf.errors.OpError as error:
-                loop.rescue(error, loop.done + len(history), read_state)
+                if not is_scattered:
+                    loop.rescue(error, loop.done + len(history), reader(state))
                 raise
-            loop.finish(np.stack(jax.device_get(history)), read_state)
-
-    def _on_every_device(self, value: np.ndarray) -> jax.Array:
-        # A copy for each, as the step may take it over.
-        sharding = jax_mesh.whole(self._mesh)
-        return jax.make_array_from_callback(value.shape, sharding, lambda _: value.copy())
+            rows = np.stack(jax.device_get(history))
+            loop.finish(rows, reader(gather(state) if is_scattered else state))
 
     def _on_devices(self, shares: tf.data.Dataset, config: Config) -> Iterator[list[jax.Array]]:
         """This host's batches, as its part of global ones [d_steps, accumulation, B, ...]."""

@@ -18,6 +18,7 @@ from configs import accelerators
 from configs.config import Config
 from configs.errors import Interrupted, UserError
 from configs.hardware import Hardware, usable_cores
+from records.download import cache_path
 from training.jax_choice import jax_has_gpu
 from training.tpu_address import check_jax_host
 from training.workers import JaxCluster, jax_cluster
@@ -113,8 +114,7 @@ def remembering_programs() -> Iterator[None]:
     if jax.config.jax_compilation_cache_dir is not None:
         yield
         return
-    root = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    folder = os.path.join(root, "biggan-tpu", "jax")
+    folder = cache_path("jax")
     try:
         with _settings(
             jax_compilation_cache_dir=folder, jax_compilation_cache_max_size=_CACHE_BYTES

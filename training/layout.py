@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
+from model.replicas import Replicas
 from model.spectral import spectral_normalize
 from model.weights import Weight
 
@@ -13,6 +14,7 @@ State = dict[str, tf.Tensor]
 
 # What is kept for a weight, as a suffix of its name. "" is the weight itself.
 U, ADAM, EMA = "/u", "/adam_v", "/ema"
+_ALONE = Replicas()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +43,9 @@ def stack_weights(weights: Sequence[Weight], stacked: bool) -> list[Stack]:
     return [Stack(tuple(members)) for _, members in groups]
 
 
-def layer_values(stacks: Sequence[Stack], state: Mapping[str, tf.Tensor]) -> tuple[State, State]:
+def layer_values(
+    stacks: Sequence[Stack], state: Mapping[str, tf.Tensor], replicas: Replicas = _ALONE
+) -> tuple[State, State]:
     """Each weight as the layers use it, and each stack's next spectral-norm vectors."""
     values, vectors = {}, {}
     for stack in stacks:
@@ -49,27 +53,42 @@ def layer_values(stacks: Sequence[Stack], state: Mapping[str, tf.Tensor]) -> tup
         if stack.like.spectral:
             tensor, vectors[stack.key + U] = spectral_normalize(tensor, state[stack.key + U])
         for weight, value in zip(stack.members, tf.unstack(tensor), strict=True):
-            values[weight.name] = value
+            values[weight.name] = replicas.gathered(value)
     return values, vectors
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """A forward pass whose backward pass can come later."""
+
+    output: tf.Tensor
+    statistics: State
+    way_back: Callable[[tf.Tensor | None], State]  # From the output's gradient to the weights'.
 
 
 class Normalized:
     """A network's weights after spectral norm, and the way back to its stacks' gradients."""
 
-    def __init__(self, stacks: list[Stack], state: State):
+    def __init__(self, stacks: list[Stack], state: State, replicas: Replicas = _ALONE):
         self._trained = {stack.key: state[stack.key] for stack in stacks if stack.like.trained}
         with tf.GradientTape() as self._tape:
             self._tape.watch(self._trained)
-            self.values, self.vectors = layer_values(stacks, state)
+            self.values, self.vectors = layer_values(stacks, state, replicas)
         self._names = [w.name for stack in stacks if stack.like.trained for w in stack.members]
 
     def gradients(self, loss_of: Callable[[State], tuple[tf.Tensor, State]]) -> tuple[State, State]:
         """With respect to `values`. `loss_of` gives the loss, and statistics to pass on."""
+        recording = self.record(loss_of)
+        return recording.way_back(None), recording.statistics
+
+    def record(self, output_of: Callable[[State], tuple[tf.Tensor, State]]) -> Recording:
         watched = {name: tf.identity(self.values[name]) for name in self._names}
         with tf.GradientTape() as tape:
             tape.watch(watched)
-            loss, statistics = loss_of(self.values | watched)
-        return tape.gradient(loss, watched, unconnected_gradients="zero"), statistics
+            output, statistics = output_of(self.values | watched)
+        return Recording(
+            output, statistics, lambda upstream: tape.gradient(output, watched, upstream, "zero")
+        )
 
     def through_spectral_norm(self, gradients: State) -> State:
         values = {name: self.values[name] for name in gradients}

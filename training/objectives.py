@@ -40,16 +40,22 @@ class Objectives:
         self, g: Forward, d: Forward, labels: tf.Tensor, reals: tf.Tensor | None = None
     ) -> tf.Tensor:
         """Only a loss that compares needs `reals`."""
-        fakes = self._seen(self.generate(g, labels), Purpose.AUGMENT_FAKES)
+        return self.loss_of_fakes(d, self.generate(g, labels), labels, reals)
+
+    def loss_of_fakes(
+        self, d: Forward, fakes: tf.Tensor, labels: tf.Tensor, reals: tf.Tensor | None
+    ) -> tf.Tensor:
+        """`generator_loss`, of images that G has made already."""
+        fakes = self._seen(fakes, Purpose.AUGMENT_FAKES)
         rivals = [self._seen(reals, Purpose.AUGMENT_REALS)] if self._loss.compares else []
         slices = self._slices(d, fakes.shape[0], views=1)
         if slices == 1:
-            return self._loss_on_fakes(d, fakes, labels, *rivals)
+            return self._loss_as_seen(d, fakes, labels, *rivals)
 
         def one_slice(images: tf.Tensor, *rest: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
             with tf.GradientTape() as tape:
                 tape.watch(images)
-                loss = self._loss_on_fakes(d, images, *rest) / slices
+                loss = self._loss_as_seen(d, images, *rest) / slices
             return [tape.gradient(loss, images)], loss
 
         [of_fakes], loss = over_slices(one_slice, [fakes, labels, *rivals], slices)
@@ -123,7 +129,7 @@ class Objectives:
         limit = d.form.slice_bytes and max(d.form.slice_bytes, least)
         return slice_count(batch, 4 * views * batch * network.largest_activation, limit)
 
-    def _loss_on_fakes(
+    def _loss_as_seen(
         self, d: Forward, fakes: tf.Tensor, labels: tf.Tensor, *rivals: tf.Tensor
     ) -> tf.Tensor:
         network = self.gan.discriminator

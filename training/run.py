@@ -53,7 +53,12 @@ class Run:
 
         config = self.config
         return InputOptions(
-            config.resolution, config.labels, config.mirror, config.crop, config.seed
+            config.resolution,
+            config.labels,
+            config.mirror,
+            config.crop,
+            config.seed,
+            config.decoding,
         )
 
     @property

@@ -12,8 +12,9 @@ from model.gan import Gan, from_pixels
 from model.losses import LOSSES, orthogonal_gradient
 from model.ops.form import Form
 from model.replicas import Replicas
+from training import muon
 from training import state as keys
-from training.layout import EMA, Normalized, State, layer_values
+from training.layout import EMA, Normalized, Recording, Stack, State, layer_values
 from training.noise import Noise
 from training.objectives import Objectives
 from training.optimizer import accumulate, adam, blend, global_norm
@@ -87,7 +88,8 @@ class TrainStep:
             name: tf.add_n([report[name] for report in reports]) / len(reports)
             for name in reports[0]
         }
-        statistics |= update.generator(all_images[0], update.in_turn(all_labels[0]))
+        own = config.d_steps - 1 if config.reuse_fakes else 0
+        statistics |= update.generator(all_images[own], update.in_turn(all_labels[own]))
         if config.ada_target:
             statistics[keys.ADA_PROBABILITY] = update.ada(statistics["logits/real_sign"])
         return update.state, statistics
@@ -100,8 +102,9 @@ class _Update:
         self.config, self.gan, self.form = step.config, step.gan, step.form
         self.layout, self.state, self.noise, self.replicas = step.layout, state, noise, replicas
         # G does not change until the step ends, so one spectral norm serves all its passes.
-        self.g = Normalized(self.layout.generator, state)
+        self.g = Normalized(self.layout.generator, state, replicas)
         self.state |= self.g.vectors
+        self._kept: Recording | None = None  # G's pass for D's last update, if G's may use it.
 
     def in_turn(self, labels: tf.Tensor) -> tf.Tensor:
         """Holds G's next pass back until D's last update is done, to need less memory at once."""
@@ -113,12 +116,17 @@ class _Update:
     def discriminator(self, number: int, images: tf.Tensor, labels: tf.Tensor) -> State:
         """Shapes: images [passes, B, H, W, C], labels [passes, B, K]."""
         config = self.config
-        d = Normalized(self.layout.discriminator, self.state)
+        d = Normalized(self.layout.discriminator, self.state, self.replicas)
 
         def one_pass(index: Any) -> tuple[State, State]:
             objectives = self._objectives(number, index)
             reals, own_labels = from_pixels(images[index]), labels[index]
-            fakes = objectives.generate(self._forward(self.g.values), own_labels)
+            # Accumulation holds one pass at a time, so G's update then draws the same fakes again.
+            if config.reuse_fakes and number == config.d_steps - 1 and config.accumulation == 1:
+                self._kept = self._record_fakes(objectives, own_labels)
+                fakes = self._kept.output
+            else:
+                fakes = objectives.generate(self._forward(self.g.values), own_labels)
             gradients, statistics = d.gradients(
                 lambda values: objectives.discriminator_loss(
                     self._forward(values), reals, fakes, own_labels
@@ -130,9 +138,7 @@ class _Update:
 
         gradients, statistics = self._average(d, one_pass)
         self.state |= d.vectors
-        self.state |= adam(
-            self.state, gradients, keys.D_ADAM_POWER, config.d_lr, config.adam_epsilon
-        )
+        self._descend(self.layout.discriminator, gradients, keys.D_ADAM_POWER, config.d_lr)
         for key in self.gan.discriminator.followed:
             # A plain mean at first, so that the first value is forgotten at once.
             updates = tf.cast(self.noise.step, tf.float32) * config.d_steps + number + 1
@@ -145,18 +151,21 @@ class _Update:
         return statistics | {"gradient_norm/discriminator": global_norm(gradients)}
 
     def generator(self, images: tf.Tensor, labels: tf.Tensor) -> State:
-        """Takes the batch of D's first update."""
+        """Takes the batch of D's first update, or of its last if the fakes are to be the same."""
         config, state = self.config, self.state
-        d_values, d_vectors = layer_values(self.layout.discriminator, state)
+        d_values, d_vectors = layer_values(self.layout.discriminator, state, self.replicas)
 
         def one_pass(index: Any) -> tuple[State, State]:
-            def loss_of(values: State) -> tuple[tf.Tensor, State]:
-                g, objectives = self._forward(values), self._objectives(config.d_steps, index)
-                reals = from_pixels(images[index]) if LOSSES[config.loss].compares else None
-                loss = objectives.generator_loss(g, self._forward(d_values), labels[index], reals)
-                return loss, {"loss/generator": loss, **g.moments}
-
-            return self.g.gradients(loss_of)
+            objectives, own_labels = self._objectives(config.d_steps, index), labels[index]
+            drawer = self._objectives(config.d_steps - config.reuse_fakes, index)
+            fakes = self._kept or self._record_fakes(drawer, own_labels)
+            reals = from_pixels(images[index]) if LOSSES[config.loss].compares else None
+            with tf.GradientTape() as tape:
+                tape.watch(fakes.output)
+                d = self._forward(d_values)
+                loss = objectives.loss_of_fakes(d, fakes.output, own_labels, reals)
+            gradients = fakes.way_back(tape.gradient(loss, fakes.output))
+            return gradients, {"loss/generator": loss, **fakes.statistics}
 
         gradients, results = self._average(self.g, one_pass)
         loss = results.pop("loss/generator")
@@ -170,8 +179,11 @@ class _Update:
         rate = config.g_lr
         if config.d_warmup_steps:
             rate = tf.where(self.noise.step < config.d_warmup_steps, 0.0, rate)
-        state |= adam(state, gradients, keys.G_ADAM_POWER, rate, config.adam_epsilon)
+        self._descend(self.layout.generator, gradients, keys.G_ADAM_POWER, rate)
         share = tf.where(self.noise.step < config.ema_start, 1.0, 1 - config.ema_decay)
+        if config.ema_ramp:
+            window = config.ema_ramp * tf.cast(self.noise.step, tf.float32)
+            share = tf.maximum(share, 1 / tf.maximum(window, 1.0))
         for key in gradients:
             state[key + EMA] = blend(state[key + EMA], state[key], share)
         return {"loss/generator": loss, "gradient_norm/generator": global_norm(gradients)}
@@ -186,6 +198,26 @@ class _Update:
         state[keys.ADA_PROBABILITY] = tf.clip_by_value(state[keys.ADA_PROBABILITY] + change, 0, 1)
         state[keys.ADA_SIGNS] = tf.where(due, 0.0, signs)
         return state[keys.ADA_PROBABILITY]
+
+    def _record_fakes(self, objectives: Objectives, labels: tf.Tensor) -> Recording:
+        """Its statistics are the moments that G's batch norms saw."""
+
+        def fakes_of(values: State) -> tuple[tf.Tensor, State]:
+            g = self._forward(values)
+            return objectives.generate(g, labels), g.moments
+
+        return self.g.record(fakes_of)
+
+    def _descend(self, stacks: list[Stack], gradients: State, power_key: str, rate: float) -> None:
+        """Every weight's mean square is kept, so a run can change its optimiser."""
+        changes = adam(self.state, gradients, power_key, rate, self.config.adam_epsilon)
+        if self.config.optimizer == "muon":
+            # D needs Adam's step too. Without it D is slow to follow G, which then drops modes.
+            is_d = stacks is self.layout.discriminator
+            start, factor = (changes, muon.D_FACTOR) if is_d else (self.state, muon.G_FACTOR)
+            steps = muon.steps(stacks, gradients, factor * rate, self.form.muon_on_gram)
+            changes |= {key: start[key] - step for key, step in steps.items()}
+        self.state |= changes
 
     def _add_penalties(
         self,
@@ -220,9 +252,11 @@ class _Update:
         parts = passes * self.replicas.count
         if parts == 1:
             return gradients, results
-        return tf.nest.map_structure(
-            lambda total: total / parts, self.replicas.sum_nest((gradients, results))
-        )
+        if self.replicas.count > 1:
+            dtype = self.config.sum_precision
+            gradients = {key: tf.cast(gradient, dtype) for key, gradient in gradients.items()}
+        totals = self.replicas.sum_nest((gradients, results))
+        return tf.nest.map_structure(lambda total: tf.cast(total, tf.float32) / parts, totals)
 
     def _objectives(self, update: int, index: Any) -> Objectives:
         noise = self.noise.for_pass(update * self.config.accumulation + index)

@@ -35,7 +35,7 @@ def plan_command(given: Mapping[str, Any]) -> None:
         run.config.pass_batch(accelerator.replicas)
         load_tensorflow()
         from input import check_input, input_fn
-        from launch.plan.input_rate import measure_input_rate
+        from launch.plan.input_rate import is_ready_made, measure_input_rate
 
         if dataset:
             check_input(dataset, run.input_options)
@@ -47,12 +47,13 @@ def plan_command(given: Mapping[str, Any]) -> None:
                 batches = input_fn(dataset, run.input_options, 1, allow_planes=True)
                 image_shape = batches.element_spec[0].shape[1:]
         compiled = compile_step(step, accelerator, image_shape)
-        rate = None
+        rate, is_costly = None, False
         if dataset:
             log.info("Measuring the input rate.")
             reals = run.config.reals_per_step // accelerator.replicas
             rate = measure_input_rate(dataset, run.input_options, reals)
-    log.info(describe_plan(run.config, accelerator, compiled, rate))
+            is_costly = not is_ready_made(dataset, run.config.resolution)
+    log.info(describe_plan(run.config, accelerator, compiled, rate, is_costly))
 
 
 def _accelerator_of(request: Config) -> Accelerator:
@@ -126,8 +127,9 @@ def _compile_one_replica(step: "TrainStep", accelerator: Accelerator) -> Compile
 def _compile_whole_slice(
     step: "TrainStep", accelerator: Accelerator, image_shape: Sequence[int]
 ) -> Compiled:
-    from training.jax_program import export_step
+    from training.jax_program import export_step, sharded_places
 
     exported = bytes(export_step(step, image_shape).serialize())
     log.info(f"Compiling it for {accelerator.name}, as JAX will. A large model takes minutes.")
-    return whole_slice.compile_for_slice(exported, accelerator, 1 / step.config.r1_interval)
+    branch_share = 1 / step.config.r1_interval
+    return whole_slice.compile_for_slice(exported, accelerator, branch_share, sharded_places(step))

@@ -15,12 +15,12 @@ from jax._src.lib import _jax, xla_client
 from jax.errors import JaxRuntimeError
 from jax.experimental import topologies
 
-_MARKER = r"stablehlo\.custom_call @replica_sum\((%[\w#]+)\)[^\n]*? : \("
+_MARKER = r"stablehlo\.custom_call @replica_sum\((%[\w#]+)\)[^\n]*? : \((tensor<(?:\d+x)*(\w+)>)"
 _ALL_REDUCE = r""""stablehlo.all_reduce"(\1) <{replica_groups = dense<> : tensor<0x0xi64>}> ({
-  ^bb0(%left: tensor<f32>, %right: tensor<f32>):
-    %both = stablehlo.add %left, %right : tensor<f32>
-    stablehlo.return %both : tensor<f32>
-}) : ("""
+  ^bb0(%left: tensor<\3>, %right: tensor<\3>):
+    %both = stablehlo.add %left, %right : tensor<\3>
+    stablehlo.return %both : tensor<\3>
+}) : (\2"""
 
 # 128 GiB. In refusing it, the compiler says how much of the memory a program may use.
 _TOO_LARGE = """func.func @main(%x: tensor<32x32768x32768xf32>) -> tensor<32x32768x32768xf32> {

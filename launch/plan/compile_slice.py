@@ -22,7 +22,7 @@ from training import jax_mesh
 _TOO_LARGE = (32, 32768, 32768)
 
 
-def compile_into(folder: pathlib.Path, devices: Sequence[Any]) -> None:
+def compile_into(folder: pathlib.Path, devices: Sequence[Any], sharded: Sequence[int] = ()) -> None:
     result: dict[str, Any] = {}
     try:
         one = jax.sharding.SingleDeviceSharding(devices[0])
@@ -32,7 +32,7 @@ def compile_into(folder: pathlib.Path, devices: Sequence[Any]) -> None:
         result["limit_message"] = str(error)
     step = jax.export.deserialize(bytearray((folder / "step.exported").read_bytes()))
     try:
-        compiled = jax_mesh.compile_step(step, jax_mesh.mesh_of(devices))
+        compiled = jax_mesh.compile_step(step, jax_mesh.mesh_of(devices), sharded)
     except jax.errors.JaxRuntimeError as error:
         result["error"] = str(error)
     else:
@@ -59,7 +59,7 @@ def main(folder: pathlib.Path) -> None:
     request = json.loads((folder / "request.json").read_text())
     _spare_old_jax()
     devices = topologies.get_topology_desc(platform="tpu", **request["topology"]).devices
-    compile_into(folder, devices[: request["devices"]])
+    compile_into(folder, devices[: request["devices"]], request["sharded"])
 
 
 if __name__ == "__main__":

@@ -2,10 +2,18 @@
 
 import time
 
+from configs.size import Size
 from input import InputOptions, input_fn
 from records.dataset import Dataset
 
 _WARM_UP_SECONDS, _SECONDS = 1.0, 2.0
+
+
+def is_ready_made(dataset: Dataset, size: Size) -> bool:
+    """Whether the records hold plain pixels of this size, so that no other could be read faster."""
+    is_raw = dataset.records.format.pixels != "encoded"
+    is_even = "train" not in dataset.survey.varied_splits
+    return is_raw and is_even and dataset.level_for("train", size).shape[:2] == size
 
 
 def measure_input_rate(dataset: Dataset, options: InputOptions, batch_size: int) -> float:

@@ -7,7 +7,6 @@ from configs.accelerators import Accelerator
 from configs.architectures import ARCHITECTURES
 from configs.config import OPTIONS, Config
 from configs.errors import UserError
-from configs.geometry import geometry_of
 
 _SPARE = 0.85  # The share of the memory that a suggestion may be expected to fill.
 _LANES, _SUBLANES = 128, 8  # A TPU pads channels and batches to multiples of these.
@@ -34,7 +33,7 @@ def gib(size: float) -> str:
 
 def _block_values(config: Config, lanes: int) -> int:
     """Numbers in the outputs of G's blocks and of D's, which have a quarter of the pixels."""
-    geometry = geometry_of(config.resolution)
+    geometry = config.geometry
     values = sum(
         (math.prod(geometry.seed) << 2 * level) * math.ceil(config.ch * width / lanes) * lanes
         for level, width in enumerate(geometry.g_widths)

@@ -1,8 +1,11 @@
 """Puts a plan into words."""
 
+import shlex
+
 from configs.accelerators import Accelerator
-from configs.config import Config
+from configs.config import FIELDS, Config
 from configs.console import format_duration
+from configs.data_options import DataOptions
 from launch.plan.compiler import Compiled
 from launch.plan.memory import gib
 
@@ -19,9 +22,16 @@ _HERTZ = {
 
 
 def describe_plan(
-    config: Config, accelerator: Accelerator, compiled: Compiled, input_rate: float | None
+    config: Config,
+    accelerator: Accelerator,
+    compiled: Compiled,
+    input_rate: float | None,
+    is_costly: bool = True,
 ) -> str:
-    """`input_rate` is in images a second on this machine, if there was data to measure it on."""
+    """`input_rate` is in images a second on this machine, if there was data to measure it on.
+
+    `is_costly` says that each image is decoded or resized as it is read.
+    """
     work = compiled.work
     assert work is not None
     seconds = work.cycles / _HERTZ[accelerator.generation]
@@ -65,10 +75,25 @@ def describe_plan(
     if input_rate is not None and input_rate < needed_rate:
         lines.append(
             "This host's input would keep the TPU waiting. A TPU's own host may have many more "
-            "cores: plan again there, or store the images at the training size with "
-            "`dataset_tool.py create`."
+            "cores: plan again there."
         )
+        if is_costly:
+            lines.append(
+                f"These records need no decoding or resizing:\n  {_create_command(config)}"
+            )
     return "\n".join(lines)
+
+
+def _create_command(config: Config) -> str:
+    """Its records are then trained on as --data_dir=DEST."""
+    reading = [
+        f"--{name}={value}"
+        for name, value in vars(DataOptions.of(config)).items()
+        if value != FIELDS[name].default
+    ]
+    size = f"--resolution={config.resolution.to_json()}"
+    words = ["dataset_tool.py", "create", config.data_dir, "DEST", size, "--shuffle", *reading]
+    return shlex.join(["python", *words])
 
 
 def _count(number: int, noun: str) -> str:

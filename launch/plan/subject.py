@@ -18,6 +18,7 @@ from records.detect import open_dataset
 from records.layout import NoRecords
 from records.metadata import SIDECAR
 from records.prepare import prepare_dataset
+from records.sources.opening import open_records
 from records.sources.shapes import SIDE
 from training.run import Run
 
@@ -65,7 +66,7 @@ def find_subject(
 def _dataset_of(run: Run, scratch: str) -> Dataset:
     if run.config.data_dir:
         with contextlib.suppress(NoRecords):
-            return open_dataset(run.config.data_dir, run.path)
+            return open_records(run.config.data_dir, DataOptions.of(run.config), run.path)
     if storage.exists(run.file("data", SIDECAR)):  # The run's own conversion of its images.
         return open_dataset(run.file("data"), run.path)
     return prepare_dataset(run.config.data_dir, scratch, None, DataOptions.of(run.config))

@@ -5,6 +5,7 @@ import json
 import pathlib
 import sys
 import tempfile
+from collections.abc import Sequence
 
 from configs.accelerators import JAX_ONLY_GENERATIONS, Accelerator
 from configs.config import Config
@@ -45,8 +46,14 @@ def topology_of(accelerator: Accelerator) -> dict[str, str]:
     return named | {"chip_config_name": "megacore"} if whole.generation == "v4" else named
 
 
-def compile_for_slice(exported: bytes, accelerator: Accelerator, branch_share: float) -> Compiled:
-    request = {"topology": topology_of(accelerator), "devices": accelerator.replicas}
+def compile_for_slice(
+    exported: bytes, accelerator: Accelerator, branch_share: float, sharded: Sequence[int] = ()
+) -> Compiled:
+    request = {
+        "topology": topology_of(accelerator),
+        "devices": accelerator.replicas,
+        "sharded": sharded,
+    }
     root = pathlib.Path(__file__).resolve().parents[__name__.count(".")]
     with tempfile.TemporaryDirectory(prefix="biggan-plan-") as scratch:
         folder = pathlib.Path(scratch)

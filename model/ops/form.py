@@ -29,6 +29,7 @@ class Form:
     second_order: bool = False  # The gradient will be differentiated too.
     slice_bytes: int = 0  # Larger activations go a slice of the batch at a time. Static batch.
     float32_products: bool = False  # For a CPU that would only emulate bfloat16's convolutions.
+    muon_on_gram: bool = False  # Muon iterates on each gradient's small Gram matrix.
     devices: int = 1  # The batch is global, and the compiler splits it over this many.
 
     def for_inference(self) -> "Form":
@@ -72,6 +73,7 @@ def _tuned_for_cpu(hardware: Hardware, half: bool) -> Form:
         TUNED,
         winograd=not native,  # The tiles need float32's digits.
         float32_products=half and not native,
+        muon_on_gram=True,
         slice_bytes=_SLICE_BYTES_PER_CORE * hardware.cores,
     )
 

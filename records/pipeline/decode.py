@@ -1,17 +1,15 @@
 """Turns runs of records into batches of images and labels."""
 
 import dataclasses
-from collections.abc import Callable
 
 import tensorflow as tf
 
 from configs.size import Size
 from records.dataset import Dataset
-from records.pipeline import geometry, noise, planes
+from records.pipeline import encoded, geometry, noise, planes
 from records.pipeline.labels import LabelReader
 
 _RUNS_AT_ONCE = 8
-_JPEG_RATIOS = (1, 2, 4, 8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +23,7 @@ class Decoder:
     key: int  # Of the crops and flips.
     allows_planes: bool = False
     class_ids: bool = False  # Leaves classes as int32 [B].
+    decodes_crop: bool = False
 
     @property
     def keeps_planes(self) -> bool:
@@ -40,7 +39,7 @@ class Decoder:
         format = self.dataset.records.format
         labels = LabelReader(self.dataset, self.split, self.labels)
         features = {format.image_key: tf.io.FixedLenFeature([], tf.string), **labels.features}
-        if self._varies and format.pixels != "encoded":
+        if self._varies and not self._is_encoded:
             features["shape"] = tf.io.FixedLenFeature([3], tf.int64)
         whole_runs = self._by_whole_runs()
 
@@ -71,6 +70,10 @@ class Decoder:
         return batches.map(one_hot)
 
     @property
+    def _is_encoded(self) -> bool:
+        return self.dataset.records.format.pixels == "encoded"
+
+    @property
     def _varies(self) -> bool:
         return self.split in self.dataset.survey.varied_splits
 
@@ -83,7 +86,7 @@ class Decoder:
         return geometry.window_size(height, width, self.size, self.dataset.survey.crop_side)
 
     def _by_whole_runs(self) -> bool:
-        if self._varies or self.dataset.records.format.pixels == "encoded":
+        if self._varies or self._is_encoded:
             return False
         return not self.random_crop or self._window() == self._stored_shape[:2]
 
@@ -109,33 +112,19 @@ class Decoder:
             images = geometry.mirror(images, draws[:, 2] < 0.5)
         return images
 
-    def _decoded(self, data: tf.Tensor) -> tf.Tensor:
-        def decoder(ratio: int) -> Callable[[], tf.Tensor]:
-            # This op decodes PNG as well. Its default DCT is off by up to a few grey levels.
-            channels = self.dataset.description.channels
-            return lambda: tf.io.decode_jpeg(data, channels, ratio, dct_method="INTEGER_ACCURATE")
-
-        def halvings() -> tf.Tensor:
-            # A third is left to spare, so that the resize's filter decides the look.
-            sides = tf.io.extract_jpeg_shape(data)[:2]
-            times_larger = tf.reduce_min(3 * sides // [4 * side for side in self.size])
-            return tf.reduce_sum(tf.cast(times_larger >= _JPEG_RATIOS[1:], tf.int32))
-
-        if not self._decodes_smaller():
-            return decoder(1)()
-        branch = tf.cond(tf.io.is_jpeg(data), halvings, lambda: tf.constant(0))
-        return tf.switch_case(branch, [decoder(ratio) for ratio in _JPEG_RATIOS])
-
     def _decodes_smaller(self) -> bool:
         """A JPEG can be decoded at a half, a quarter or an eighth of its size, in less time."""
-        encoded = self.dataset.records.format.pixels == "encoded"
-        return encoded and (self._varies or 3 * self._window().height >= 8 * self.size.height)
+        return self._is_encoded and (
+            self._varies or 3 * self._window().height >= 8 * self.size.height
+        )
 
     def _stored_image(self, data: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
         height, width, _ = self._stored_shape
         channels, pixels = self.dataset.description.channels, self.dataset.records.format.pixels
-        if pixels == "encoded":
-            return self._decoded(data)
+        if self._decodes_smaller():
+            return encoded.decode_whole(data, channels, self.size)
+        if self._is_encoded:
+            return encoded.decode(data, channels)
         if not self._varies:
             shape = [channels, height, width] if pixels == "chw" else [height, width, channels]
         image = tf.reshape(tf.io.decode_raw(data, tf.uint8), shape)
@@ -144,13 +133,20 @@ class Decoder:
     def _one_image(
         self, data: tf.Tensor, shape: tf.Tensor, draws: tf.Tensor, label: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        image, channels = self._stored_image(data, shape), self.dataset.description.channels
-        varies = self._varies or self._decodes_smaller()
-        if varies or self._window() != self._stored_shape[:2]:
-            place = draws[:2] if self.random_crop else None
-            image = geometry.crop(image, self.size, self.dataset.survey.crop_side, place)
-        image.set_shape([None, None, channels] if varies else [*self._window(), channels])
-        image = geometry.resize(image, self.size)
+        place = draws[:2] if self.random_crop else None
+        is_resized = self._varies or self._window() != self.size
+        if self.decodes_crop and self._is_encoded and is_resized:
+            image = encoded.decode_crop(data, self.dataset.description.channels, self.size, place)
+        else:
+            image = self._fitted(self._stored_image(data, shape), place)
         if self.mirror:
             image = tf.reverse(image, tf.where(draws[2:3] < 0.5)[:, 0] + 1)  # Axis 1, or none.
         return image, label
+
+    def _fitted(self, image: tf.Tensor, place: tf.Tensor | None) -> tf.Tensor:
+        channels = self.dataset.description.channels
+        varies = self._varies or self._decodes_smaller()
+        if varies or self._window() != self._stored_shape[:2]:
+            image = geometry.crop(image, self.size, self.dataset.survey.crop_side, place)
+        image.set_shape([None, None, channels] if varies else [*self._window(), channels])
+        return geometry.resize(image, self.size)

@@ -18,7 +18,15 @@ def window_size(height: int, width: int, size: Size, crop_side: int) -> Size:
 
 def crop(image: tf.Tensor, size: Size, crop_side: int, place: tf.Tensor | None) -> tf.Tensor:
     """`window_size` of one image [H, W, C], at `place` [2] in [0, 1), or in the centre."""
-    shape = available = tf.shape(image)[:2]
+    corner, window = crop_box(tf.shape(image)[:2], size, crop_side, place)
+    return tf.slice(image, tf.concat([corner, [0]], 0), tf.concat([window, [-1]], 0))
+
+
+def crop_box(
+    shape: tf.Tensor, size: Size, crop_side: int, place: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The corner and the sides of `crop`, for an image whose sides are `shape` [2]."""
+    available = shape
     if crop_side:
         available = tf.minimum(shape, [max(crop_side, side) for side in size])
     fitting = tf.reverse(available, [0]) * list(size) // list(size[::-1])
@@ -27,7 +35,7 @@ def crop(image: tf.Tensor, size: Size, crop_side: int, place: tf.Tensor | None) 
     corner = (
         spare // 2 if place is None else tf.cast(tf.cast(spare + 1, tf.float32) * place, tf.int32)
     )
-    return tf.slice(image, tf.concat([corner, [0]], 0), tf.concat([window, [-1]], 0))
+    return corner, window
 
 
 def resize(images: tf.Tensor, size: Size) -> tf.Tensor:

@@ -99,7 +99,8 @@ def test_a_config_is_frozen_and_survives_json():
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_is_valid_and_keeps_its_recipe_on_small_data(name):
     config, _ = new_config({}, PRESETS[name], description(size=(512, 512)), TPU)
-    wanted = Config(**PRESETS[name], save_checkpoints_minutes=10)  # As every run on a TPU.
+    # As every new run on a TPU.
+    wanted = Config(**PRESETS[name], save_checkpoints_minutes=10, decoding="crop")
     assert dataclasses.replace(config, labels="none", resolution=wanted.resolution) == wanted
 
 
@@ -172,8 +173,54 @@ def test_auto_follows_the_data_and_the_hardware_and_gives_reasons():
     assert small.batch_size % 8 == 0 and large.batch_size == 2048
     assert small.augment and not large.augment and "1000 images" in reasons["augment"]
     longer, _ = new_config({"train_steps": 7000}, None, few, Hardware())
-    assert not on_cpu.augment and (longer.ada_target, longer.ada_kimg) == (0.2, 100)
-    assert on_cpu.ema_decay == 0.995 and 0.9995 < large.ema_decay <= 0.9999
+    brief, _ = new_config({"train_steps": 1000}, None, few, Hardware())
+    assert not brief.augment and (longer.ada_target, longer.ada_kimg) == (0.3, 100)
+    assert small.ada_target == 0.2
+    assert on_cpu.ema_decay == 0.999 and 0.9995 < large.ema_decay <= 0.9999
+
+
+@pytest.mark.parametrize(
+    "given, side, hardware, recipe",
+    [
+        ({}, 256, Hardware(), ("biggan_light", "muon", 5e-4, 2e-3)),
+        ({"ch": 32, "augment": ()}, 32, Hardware(), ("biggan_light", "muon", 2.5e-4, 1e-3)),
+        ({}, 64, TPU, ("biggan_light", "muon", 2.5e-4, 1e-3)),
+        ({}, 128, TPU, ("biggan", "adam", 1e-4, 4e-4)),
+        ({"architecture": "biggan_light"}, 128, TPU, ("biggan_light", "muon", 2.5e-4, 1e-3)),
+        ({"architecture": "biggan_deep"}, 32, Hardware(), ("biggan_deep", "adam", 5e-4, 1e-3)),
+        ({"g_lr": 1e-4}, 32, Hardware(), ("biggan", "adam", 1e-4, 1e-3)),
+        ({"d_lr": 0.0}, 32, Hardware(), ("biggan", "adam", 5e-4, 0)),
+        ({"optimizer": "adam"}, 32, Hardware(), ("biggan", "adam", 5e-4, 1e-3)),
+        ({"freeze_d": 4}, 32, Hardware(), ("biggan", "adam", 5e-4, 1e-3)),
+    ],
+)
+def test_auto_takes_the_light_recipe_unless_a_flag_was_meant_for_another(
+    given, side, hardware, recipe
+):
+    config, _ = new_config(given, None, description(count=50_000, size=(side, side)), hardware)
+    assert (config.architecture, config.optimizer, config.g_lr, config.d_lr) == recipe
+    assert config.reuse_fakes == (config.optimizer == "muon")
+
+
+def test_every_attention_of_biggan_suits_the_light_networks():
+    names = ("biggan", "biggan_light")
+    for side in (16, 28, 64, 96, 1024):
+        usual, light = (Config(resolution=side, architecture=name) for name in names)
+        assert light.geometry.attention_sides == usual.geometry.attention_sides
+
+
+def test_the_demo_follows_the_run_that_it_starts_from_and_a_stored_run_keeps_its_recipe(tmp_path):
+    stored = str(tiny_run(tmp_path))
+    given = {"model_dir": str(tmp_path / "new"), "config": "demo"}
+
+    def settled(**more):
+        return Recipe(given | more).settle(description(size=(16, 16)), Hardware()).config
+
+    assert (settled().architecture, settled().decoding) == ("biggan_light", "crop")
+    assert (settled(init_from=stored).architecture, settled(init_from=stored).ch) == ("biggan", 4)
+    old = Recipe({"model_dir": stored}).draft
+    assert (old.optimizer, old.decoding) == ("adam", "whole")
+    assert not (old.reuse_fakes or old.ema_ramp)
 
 
 @pytest.mark.parametrize("augment", [(), ("color",)])

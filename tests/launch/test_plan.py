@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shlex
 import sys
 
 import pytest
@@ -17,6 +18,7 @@ from launch.plan.compiler import Compiled, Program
 from launch.plan.work import Work, count_work
 from model.ops.form import choose_form
 from tests.networks import small_gan
+from tests.records.helpers import encoded, noise, record, tool, write_records
 from tests.support import ROOT, TINY, run_main, tiny_run
 from training.step import TrainStep
 
@@ -67,6 +69,28 @@ def test_a_run_is_planned_with_its_own_config_and_left_as_it_was(plan, tmp_path)
     assert re.search(r"[1-9][\d,]* measured on this host", text)
     assert (plan.steps[0].config.ch, plan.steps[0].config.batch_size) == (2, 8)
     assert contents() == before
+
+
+def test_input_that_is_too_slow_comes_with_a_command_that_cures_it(plan, tmp_path, capsys):
+    source, cured = tmp_path / "my photos", tmp_path / "cured"
+    source.mkdir()
+    pictures = [encoded(noise(40, 40, seed=seed), "JPEG") for seed in range(8)]
+    records = [record(image=file, label=[0], kind=[n % 3]) for n, file in enumerate(pictures)]
+    write_records(source / "x.tfrec", records)
+    flags = (*TINY, "--accelerator=v5e-4")
+    hungry = Compiled(GIB, 15 * GIB, GIB, 1, Work(10))
+    text = plan(*flags, f"--data_dir={source}", "--label_column=kind", answer=hungry)
+    assert "would keep the TPU waiting" in text
+    words = shlex.split(text.splitlines()[-1])
+    tool(capsys, *(cured if word == "DEST" else word for word in words[2:]))
+    text = plan(*flags, f"--data_dir={cured}", answer=hungry)
+    assert "16x16 px, RGB, 3 classes" in text and "waiting" in text and "create" not in text
+
+    run = tmp_path / "made"
+    made = (f"--data_dir={source}", "--label_column=kind", "--mode=train", "--train_steps=1")
+    run_main(*TINY, *made, f"--model_dir={run}")
+    (run / "data-index.npz").unlink()
+    assert "RGB, 3 classes" in plan("--accelerator=v5e-4", model_dir=run)
 
 
 def test_a_run_whose_data_is_elsewhere_is_still_planned(plan, tmp_path):

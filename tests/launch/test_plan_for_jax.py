@@ -79,8 +79,8 @@ def test_the_plan_is_of_the_program_that_the_engine_runs(monkeypatch, tmp_path, 
         requests.append(json.loads((folder / "request.json").read_text()))
         compile_slice.compile_into(folder, jax.devices()[: requests[0]["devices"]])
 
-    def keeping(exported, mesh):
-        programs.append((exported, compile_step(exported, mesh)))
+    def keeping(exported, mesh, sharded):
+        programs.append((exported, compile_step(exported, mesh, sharded)))
         return programs[-1][1]
 
     monkeypatch.setattr(whole_slice, "_has_libtpu", lambda: True)
@@ -91,7 +91,7 @@ def test_the_plan_is_of_the_program_that_the_engine_runs(monkeypatch, tmp_path, 
     run_main(*flags, "--mode=plan", "--accelerator=v6e-4")
     run_main(*flags, "--mode=train", "--train_steps=1")
 
-    assert requests == [{"topology": {"topology_name": "v6e:2x2"}, "devices": 4}]
+    assert requests == [{"topology": {"topology_name": "v6e:2x2"}, "devices": 4, "sharded": []}]
     (planned, plan), (ran, run) = programs
     assert planned.in_avals == ran.in_avals and math.prod(ran.in_avals[-2].shape[:3]) == 4
     assert plan.cost_analysis() == run.cost_analysis()

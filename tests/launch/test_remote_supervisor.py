@@ -257,6 +257,7 @@ def test_the_copied_code_supervises_on_the_vm(cloud):
         (["--tpu=local"], "needs a name"),
         (["--data_dir=photos", "--config=mine.json"], "--data_dir=photos, --config=mine.json"),
         (["--init_from=runs/a", "--dinov2_model=~/dino"], "runs/a, --dinov2_model=~/dino"),
+        (["--discriminator=both", "--backbone_dir=nets"], "files: --backbone_dir=nets"),
         (["--batch_size=12"], "multiple of 8"),
         (["--create=v5e-4", "--engine=estimator"], "--engine=strategy"),
         (["--runtime=tpu-vm-tf-2.15.1-pod-se"], "does not suit a v3-8"),

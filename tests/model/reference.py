@@ -81,7 +81,13 @@ def generator(w, z, y, seed, blocks, kind, attention):
         if min(x.shape[1:3]) == attention:
             x = attend(w, "generator/attention", x)
     x = standardize(x) * (1 + w["generator/norm/gain"]) + w["generator/norm/shift"]
-    return np.tanh(conv(w, "generator/to_image", relu(x)))
+    x = np.tanh(conv(w, "generator/to_image", relu(x)))
+    if kind != "light":
+        return x
+    image = np.empty((len(x), 2 * x.shape[1], 2 * x.shape[2], x.shape[3] // 4))
+    for (i, j), part in zip(np.ndindex(2, 2), np.split(x, 4, 3), strict=True):
+        image[:, i::2, j::2] = part
+    return image
 
 
 def discriminator_block(w, path, x, pools, first):
@@ -104,6 +110,8 @@ def deep_discriminator_block(w, path, x, resize):
 def discriminator(w, x, y, blocks, pools, kind, attention):
     if kind == "deep":
         x = conv(w, "discriminator/from_image", x)
+    if kind == "light":
+        x = np.concatenate([x[:, i::2, j::2] for i, j in np.ndindex(2, 2)], 3)
     for index in range(blocks):
         path = f"discriminator/block{index}"
         if kind == "deep":

@@ -34,6 +34,15 @@ CASES = [
     ({"resolution": 32, "conditioning": "per_class"}, 1, (4, 4), 3, 4, 2),
     ({"resolution": 64, "attention_resolution": 32}, 3, (4, 4), 4, 5, 4),
     ({"resolution": "24x16"}, 3, (6, 4), 2, 3, 2),
+    ({"resolution": "16x24", "architecture": "biggan_light"}, 1, (4, 6), 1, 2, 1),
+    (
+        {"resolution": 64, "architecture": "biggan_light", "attention_resolution": 16},
+        3,
+        (4, 4),
+        3,
+        4,
+        3,
+    ),
     (
         {"resolution": 64, "architecture": "biggan_deep", "attention_resolution": 16},
         3,
@@ -50,7 +59,7 @@ CASES = [
 def test_networks_follow_their_definitions(settings, channels, seed, g_blocks, d_blocks, pools):
     """Catches a wrong upsampler, gain, shortcut, first ReLU, z chunk or logit shape."""
     config, gan = small_gan(channels=channels, **settings)
-    kind = "deep" if config.architecture == "biggan_deep" else config.conditioning
+    kind = config.architecture.partition("_")[2] or config.conditioning
     pixels, y = random_batch(gan, 3)
     z = np.random.default_rng(1).normal(size=(3, gan.generator.z_size)).astype(np.float32)
 

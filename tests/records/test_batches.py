@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageOps
 
 from configs.errors import UserError
 from configs.size import Size
@@ -170,6 +170,26 @@ def test_mixed_files_are_centred_and_resized_as_pillow_does_it(tmp_path):
     errors = np.abs(images[:2].astype(int) - np.asarray(reference)).mean(axis=(1, 2, 3))
     assert errors[0] < 1 and errors[1] < 1.5
     assert np.abs(images[2, :, 2:-2].astype(int) - 128).max() < 16  # Aliased stripes reach 127.
+
+
+@pytest.mark.portable
+def test_decoding_the_crop_alone_gives_pillow_s_picture_at_every_scale(tmp_path):
+    random = np.random.default_rng(0)
+    sizes = [(128, 96), (97, 400), (40, 30), *random.integers(96, 1000, (12, 2)).tolist()]
+    pictures = [Image.fromarray(noise(3, 4)).resize(s, Image.Resampling.BICUBIC) for s in sizes]
+    files = [
+        encoded(picture) if n == 3 else encoded(picture, "JPEG", quality=98, subsampling=0)
+        for n, picture in enumerate(pictures)
+    ]
+    stripes = Image.fromarray(np.tile(np.uint8([0, 255]), (199, 100)))
+    folder = encoded_set(tmp_path, [*files, encoded(stripes)])
+    images, _ = one_pass(folder, "48x64", decoding="crop")
+    for image, picture in zip(images, pictures, strict=False):
+        reference = ImageOps.fit(picture, (64, 48), Image.Resampling.BILINEAR)
+        assert np.abs(image.astype(int) - np.asarray(reference)).mean() < 3, picture.size
+    assert np.abs(images[-1].astype(int) - 128).max() < 48  # Aliased stripes reach 127.
+    anywhere, _ = one_pass(folder, "48x64", decoding="crop", crop="random")
+    assert (anywhere[0] == images[0]).all() and (anywhere[1] != images[1]).any()
 
 
 def test_images_that_tensorflow_cannot_decode_are_refused_before_training(tmp_path):

@@ -123,6 +123,15 @@ def test_two_processes_train_one_run_and_stop_together(tmp_path):
     assert len({path.name.split(".")[4] for path in tmp_path.glob("events.*")}) == 1
 
 
+def test_two_processes_that_share_the_state_out_save_all_of_it(tmp_path):
+    wide = ("--architecture=biggan_light", "--ch=32", "--mode=train", "--train_steps=2")
+    processes = start_two(*TINY, *wide, "--shard_state", f"--model_dir={tmp_path}")
+    outputs = outputs_of(processes)
+    assert [process.returncode for process in processes] == [0, 0], "".join(outputs)
+    squares = latest(tmp_path)["generator/block0/conv1/kernel/adam_v"]
+    assert squares.shape == (3, 3, 256, 128) and squares.any((0, 1, 2)).all()
+
+
 def test_a_process_that_loses_its_peer_exits_75(tmp_path):
     processes = start_two(*TINY, *ENDLESS, f"--model_dir={tmp_path}")
     try:

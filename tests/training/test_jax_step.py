@@ -22,6 +22,7 @@ jax = pytest.importorskip("jax")
 
 from training import jax_mesh, jax_program  # noqa: E402
 
+SUMS = ("all-reduce", "reduce-scatter")
 SETTINGS = {"batch_size": 8, "adam_epsilon": 1e-2, "augment": "cutout", "cr_real": 1}
 EVERY_OPTION = {
     "architecture": "biggan_deep", "resolution": "16x24", "attention_resolution": 8,
@@ -31,6 +32,7 @@ EVERY_OPTION = {
 }  # fmt: skip
 
 OTHER_RECIPES = [
+    {"architecture": "biggan_light", "optimizer": "muon", "reuse_fakes": True, "ema_ramp": 0.1},
     {"discriminator": "projected", "backbone": "dinov2_small", "batch_size": 8},
     {
         "discriminator": "both", "last_layer": "san", "d_conditioning": "d2dce", "batch_size": 8,
@@ -41,12 +43,13 @@ OTHER_RECIPES = [
 
 def compiled(step, devices):
     exported = jax_program.export_step(step, step.gan.image_shape)
-    return exported, jax_mesh.compile_step(exported, jax_mesh.mesh_of(jax.devices()[:devices]))
+    mesh = jax_mesh.mesh_of(jax.devices()[:devices])
+    return exported, jax_mesh.compile_step(exported, mesh, jax_program.sharded_places(step))
 
 
-def stepped(devices):
+def stepped(devices, **more):
     hardware = Hardware("cpu", devices, is_partitioned=True)
-    stepper = Stepper(choose_form(small_gan(**SETTINGS)[0], hardware), **SETTINGS)
+    stepper = Stepper(choose_form(small_gan(**SETTINGS)[0], hardware), **SETTINGS, **more)
     layout, (_, program) = stepper.step.layout, compiled(stepper.step, devices)
     batch = [rows[None, None] for rows in stepper.batch]
     state, number, _ = program(list(layout.pack(stepper.first).values()), np.int32(6), *batch)
@@ -72,6 +75,17 @@ def test_four_devices_make_the_update_that_one_makes_with_a_quarter_of_the_work_
     assert program.memory_analysis().alias_size_in_bytes >= sum(
         value.nbytes for value in arrays.values()
     )
+
+
+def test_a_sharded_state_gets_the_same_update_and_no_image_leaves_its_device(monkeypatch):
+    monkeypatch.setattr(jax_mesh, "_FEWEST_TO_SHARD", 256)
+    arrays, program = stepped(4, shard_state=True)
+    assert distance_from_one_device(arrays) < 1e-3
+    own, whole = (p.memory_analysis().argument_size_in_bytes for p in (program, alone()[1]))
+    assert own < 0.4 * whole
+    assert count_collectives(program.as_text()).keys() <= {*SUMS, "all-gather"}
+    gathered = re.findall(r"= f32\[([\d,]+)\]\S* all-gather", program.as_text())
+    assert gathered and not [shape for shape in gathered if re.match(r"(8|16|24),\d+,", shape)]
 
 
 def test_the_comparison_catches_batch_norm_per_device(monkeypatch):

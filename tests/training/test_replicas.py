@@ -78,6 +78,12 @@ def test_replicas_make_the_update_that_one_makes(count):
     assert distance_from_one_replica(step_on(count, Stepper(**SETTINGS))[0]) < 1e-3
 
 
+def test_sums_in_bfloat16_only_round_the_gradients():
+    arrays = step_on(2, Stepper(**SETTINGS, sum_precision="bfloat16"))[0]
+    assert 1e-3 < largest_difference(arrays, alone(), "/adam_v") < 2e-2
+    assert largest_difference(arrays, alone(), "/moments") < 1e-5
+
+
 def test_the_comparison_catches_batch_norm_per_replica(monkeypatch):
     alone()
     shared = norm.batch_moments
