@@ -63,6 +63,7 @@ class CommandOptions:
     )
     preflight: bool = option(True, "Check the hardware and the cloud first.", Scope.CALL)
     accelerator: str = option("", "For --mode=plan: v3-8, v5e-16, ...", Scope.CALL)
+    by_layer: bool = option(False, "For --mode=plan: the cycles of each layer.", Scope.CALL)
     max_hours: float = option(
         0.0, "Save and stop within this long, with exit code 75. 0: never.", Scope.CALL, minimum=0
     )
@@ -79,6 +80,8 @@ class CommandOptions:
             raise UserError(f"--tpu={self.tpu} was given without --use_tpu. Add it, or drop --tpu.")
         if self.accelerator and self.mode != "plan":
             raise UserError("--accelerator is for --mode=plan. To train, use --use_tpu --tpu=NAME.")
+        if self.by_layer and self.mode != "plan":
+            raise UserError("--by_layer is for --mode=plan. Add that, or leave it out.")
         if self.max_hours and self.mode not in (*TRAINING_MODES, "check", "plan"):
             raise UserError(f"--max_hours limits training, and the mode is {self.mode}. Drop it.")
         if self.checkpoint and self.mode in TRAINING_MODES:

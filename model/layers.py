@@ -17,7 +17,8 @@ class Linear(Layer):
         self.bias = Weight(f"{path}/bias", (outputs,), "bias")
 
     def __call__(self, forward: Forward, x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(x @ forward[self.kernel], forward[self.bias])
+        with tf.name_scope(self.kernel.name):  # The planner reads these names.
+            return tf.nn.bias_add(x @ forward[self.kernel], forward[self.bias])
 
 
 class Conv(Layer):
@@ -46,10 +47,11 @@ class Conv(Layer):
         )
 
     def __call__(self, forward: Forward, x: tf.Tensor) -> tf.Tensor:
-        y = convolve(x, forward[self.kernel], self.resample, forward.form)
-        if self.bias is None or (self.idle_bias and forward.form.skip_idle_biases):
-            return y
-        return add_bias(y, forward.cast(forward[self.bias]))
+        with tf.name_scope(self.kernel.name):
+            y = convolve(x, forward[self.kernel], self.resample, forward.form)
+            if self.bias is None or (self.idle_bias and forward.form.skip_idle_biases):
+                return y
+            return add_bias(y, forward.cast(forward[self.bias]))
 
 
 class Attention(Layer):
@@ -68,7 +70,8 @@ class Attention(Layer):
         query = _positions(self.query(forward, x))  # [B, HW, C/8]
         key = _positions(max_pool(forward.form, self.key(forward, x)))
         value = _positions(max_pool(forward.form, self.value(forward, x)))
-        mixed = attend(forward.form, query, key, value)
+        with tf.name_scope(self.gamma.name):
+            mixed = attend(forward.form, query, key, value)
         mixed = tf.reshape(mixed, [-1, *x.shape[1:3], mixed.shape[2]])
         return x + forward.cast(forward[self.gamma]) * self.output(forward, mixed)
 

@@ -26,10 +26,12 @@ class _Norm(Layer):
         self, forward: Forward, x: tf.Tensor, gain: tf.Tensor, shift: tf.Tensor
     ) -> tf.Tensor:
         """`gain` is centred on 0 and counts from 1, or small weights would erase the signal."""
-        if self.path not in forward.moments:
-            forward.moments[self.path] = batch_moments(x, forward.replicas)
-        mean, variance = tf.unstack(forward.moments[self.path])
-        return normalize(forward.form, x, mean, tf.math.rsqrt(variance + self.epsilon), gain, shift)
+        with tf.name_scope(self.path):
+            if self.path not in forward.moments:
+                forward.moments[self.path] = batch_moments(x, forward.replicas)
+            mean, variance = tf.unstack(forward.moments[self.path])
+            inverse = tf.math.rsqrt(variance + self.epsilon)
+            return normalize(forward.form, x, mean, inverse, gain, shift)
 
 
 class BatchNorm(_Norm):

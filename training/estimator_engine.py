@@ -101,6 +101,8 @@ def _session_config(hardware: Hardware) -> Any:
     config = v1.ConfigProto(allow_soft_placement=True)
     if hardware.kind == "cpu":
         config.device_count["GPU"] = 0
+        # A second round of rewriting delays the first step, and gains the others nothing.
+        config.graph_options.rewrite_options.meta_optimizer_iterations = 1
     return config
 
 

@@ -56,13 +56,9 @@ class HostLoop:
         while not self.is_over:
             # The shortest that any process asks for.
             length = config.iterations_per_loop or -self._agree([-self._timed_count])[0]
-            to_checkpoint = -self.done % config.save_checkpoints_steps
+            every = config.save_checkpoints_steps
             self._began = time.monotonic()
-            yield min(
-                length,
-                to_checkpoint or config.save_checkpoints_steps,
-                config.train_steps - self.done,
-            )
+            yield min(length, every - self.done % every, config.train_steps - self.done)
 
     def finish(self, history: np.ndarray, read_state: Callable[[], Arrays]) -> None:
         """Shapes: history [steps, S], the statistics of each step of the loop."""

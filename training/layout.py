@@ -51,7 +51,8 @@ def layer_values(
     for stack in stacks:
         tensor = state[stack.key]
         if stack.like.spectral:
-            tensor, vectors[stack.key + U] = spectral_normalize(tensor, state[stack.key + U])
+            with tf.name_scope("spectral_norm"):
+                tensor, vectors[stack.key + U] = spectral_normalize(tensor, state[stack.key + U])
         for weight, value in zip(stack.members, tf.unstack(tensor), strict=True):
             values[weight.name] = replicas.gathered(value)
     return values, vectors

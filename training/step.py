@@ -138,7 +138,8 @@ class _Update:
 
         gradients, statistics = self._average(d, one_pass)
         self.state |= d.vectors
-        self._descend(self.layout.discriminator, gradients, keys.D_ADAM_POWER, config.d_lr)
+        with tf.name_scope("optimizer"):
+            self._descend(self.layout.discriminator, gradients, keys.D_ADAM_POWER, config.d_lr)
         for key in self.gan.discriminator.followed:
             # A plain mean at first, so that the first value is forgotten at once.
             updates = tf.cast(self.noise.step, tf.float32) * config.d_steps + number + 1
@@ -179,13 +180,11 @@ class _Update:
         rate = config.g_lr
         if config.d_warmup_steps:
             rate = tf.where(self.noise.step < config.d_warmup_steps, 0.0, rate)
-        self._descend(self.layout.generator, gradients, keys.G_ADAM_POWER, rate)
-        share = tf.where(self.noise.step < config.ema_start, 1.0, 1 - config.ema_decay)
-        if config.ema_ramp:
-            window = config.ema_ramp * tf.cast(self.noise.step, tf.float32)
-            share = tf.maximum(share, 1 / tf.maximum(window, 1.0))
-        for key in gradients:
-            state[key + EMA] = blend(state[key + EMA], state[key], share)
+        with tf.name_scope("optimizer"):
+            self._descend(self.layout.generator, gradients, keys.G_ADAM_POWER, rate)
+            share = self._newest_share()
+            for key in gradients:
+                state[key + EMA] = blend(state[key + EMA], state[key], share)
         return {"loss/generator": loss, "gradient_norm/generator": global_norm(gradients)}
 
     def ada(self, real_sign: tf.Tensor) -> tf.Tensor:
@@ -198,6 +197,14 @@ class _Update:
         state[keys.ADA_PROBABILITY] = tf.clip_by_value(state[keys.ADA_PROBABILITY] + change, 0, 1)
         state[keys.ADA_SIGNS] = tf.where(due, 0.0, signs)
         return state[keys.ADA_PROBABILITY]
+
+    def _newest_share(self) -> tf.Tensor:
+        """Of this step's weights in G's average."""
+        config, step = self.config, self.noise.step
+        share = tf.where(step < config.ema_start, 1.0, 1 - config.ema_decay)
+        if not config.ema_ramp:
+            return share
+        return tf.maximum(share, 1 / tf.maximum(config.ema_ramp * tf.cast(step, tf.float32), 1.0))
 
     def _record_fakes(self, objectives: Objectives, labels: tf.Tensor) -> Recording:
         """Its statistics are the moments that G's batch norms saw."""

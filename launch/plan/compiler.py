@@ -1,6 +1,5 @@
 """Runs libtpu's compiler, in the separate environment that holds it."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -13,7 +12,7 @@ from collections.abc import Mapping
 
 from configs.console import format_duration, log
 from configs.errors import Failure, UserError
-from launch.plan.work import Work, count_collectives, count_work
+from launch.plan.work import Work, count_collectives, count_work, cycles_by_part
 
 PYTHON_VARIABLE = "BIGGAN_PLAN_PYTHON"
 PACKAGES = ("jax==0.10.2", "jaxlib==0.10.2", "libtpu==0.0.42.1")  # As in requirements-plan.txt.
@@ -61,6 +60,7 @@ class Compiled:
     flops: float = 0.0  # Counts a loop's body once, and a conditional's dearer branch.
     work: Work | None = None  # None if the program does not fit.
     collectives: Mapping[str, int] = dataclasses.field(default_factory=dict)  # In the program.
+    parts: Mapping[tuple[str, str], float] = dataclasses.field(default_factory=dict)  # Cycles.
 
 
 def find_compiler() -> str:
@@ -134,8 +134,11 @@ def read_result(folder: pathlib.Path, branch_share: float, memory: int = 0) -> C
     result = json.loads((folder / "result.json").read_text())
     if "error" in result:
         return Compiled(*parse_shortage(result["error"]))
-    with contextlib.suppress(*([Failure] if memory else [])):
+    try:
         _, memory = parse_shortage(result.get("limit_message", ""))
+    except Failure:
+        if not memory:
+            raise
     program = (folder / "optimized.txt").read_text()
     return Compiled(
         sum(result[part] for part in ("arguments", "results", "temporaries", "code")),
@@ -144,6 +147,7 @@ def read_result(folder: pathlib.Path, branch_share: float, memory: int = 0) -> C
         result["flops"],
         count_work(program, branch_share),
         count_collectives(program),
+        cycles_by_part(program, branch_share),
     )
 
 

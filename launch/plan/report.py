@@ -1,6 +1,7 @@
 """Puts a plan into words."""
 
 import shlex
+from collections.abc import Mapping
 
 from configs.accelerators import Accelerator
 from configs.config import FIELDS, Config
@@ -8,6 +9,7 @@ from configs.console import format_duration
 from configs.data_options import DataOptions
 from launch.plan.compiler import Compiled
 from launch.plan.memory import gib
+from launch.plan.work import KINDS
 
 # Each is the chip's peak over what its matrix units can do in a cycle.
 _HERTZ = {
@@ -35,6 +37,7 @@ def describe_plan(
     work = compiled.work
     assert work is not None
     seconds = work.cycles / _HERTZ[accelerator.generation]
+    flops = compiled.flops * config.accumulation
     steps = config.steps_for(config.train_kimg * 1000) or config.train_steps
     needed_rate = config.reals_per_step / seconds / accelerator.hosts if seconds else 0
     passes = f" x {config.accumulation} passes" if config.accumulation > 1 else ""
@@ -47,11 +50,13 @@ def describe_plan(
         f"{_count(accelerator.hosts, 'host')}",
         "Memory": f"{gib(compiled.needed)} needed of {gib(compiled.available)} available on a "
         f"replica ({compiled.needed / compiled.available:.0%})",
-        "FLOPs": f"{compiled.flops * config.accumulation / 1e9:,.1f} billion a step on a replica"
+        "FLOPs": f"{flops / 1e9:,.1f} billion a step on a replica"
         + (", in a step with R1" if config.r1_gamma else ""),
         "Cycles": f"{work.cycles / 1e6:,.2f} million a step, by the compiler's estimate",
         "Time": f"{seconds * 1000:,.1f} ms a step and {format_duration(seconds * steps)} for "
         f"{steps:,} steps, by the compiler's estimate",
+        "Peak": f"{flops / accelerator.peak_flops_per_replica / (seconds or 1):.0%} of the matrix "
+        "units', in that time",
         "Sums": f"{work.sums:,.0f} across replicas a step, of {work.summed_bytes / 2**20:,.1f} "
         "MiB in all",
         "Collectives": ", ".join(
@@ -66,10 +71,12 @@ def describe_plan(
     if not seconds:  # The estimates are a detail of libtpu's output, which may change.
         rows["Cycles"] = rows["Time"] = "not estimated by this compiler"
         rows["Input"] = measured
+        del rows["Peak"]
     width = max(map(len, rows)) + 1
     lines = [
         f"The step fits on {accelerator.name}.",
         *(f"  {name:<{width}} {text}" for name, text in rows.items()),
+        *(_by_layer(compiled.parts) if config.by_layer and seconds else []),
         "No TPU ran this. The estimates leave out cross-replica sums, infeed and checkpoints.",
     ]
     if input_rate is not None and input_rate < needed_rate:
@@ -82,6 +89,19 @@ def describe_plan(
                 f"These records need no decoding or resizing:\n  {_create_command(config)}"
             )
     return "\n".join(lines)
+
+
+def _by_layer(parts: Mapping[tuple[str, str], float]) -> list[str]:
+    """The dearest layer first."""
+    layers = dict.fromkeys(layer for layer, _ in parts)
+    rows = {layer: [parts.get((layer, kind), 0) for kind in KINDS] for layer in layers}
+    rows = dict(sorted(rows.items(), key=lambda row: -sum(row[1])))
+    rows["all"] = [sum(column) for column in zip(*rows.values(), strict=True)]
+    lines = [f"  {'Million cycles':<28}" + "".join(f"{name:>13}" for name in (*KINDS, "share"))]
+    for layer, cycles in rows.items():
+        cells = "".join(f"{part / 1e6:>13,.2f}" for part in cycles)
+        lines.append(f"  {layer:<28}{cells}{sum(cycles) / sum(rows['all']):>13.1%}")
+    return lines
 
 
 def _create_command(config: Config) -> str:

@@ -4,9 +4,12 @@ import collections
 import dataclasses
 import math
 import re
+from typing import NamedTuple
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.M | re.S)
 _INSTRUCTION = re.compile(r"^ +(?:ROOT )?%\S+ = (.*?) ([a-z][\w-]*)\((.*)$", re.M)
+_LAYER = re.compile(r"(generator|discriminator)/[a-z]+(_image|\d+[ab]?)?|optimizer|spectral_norm")
+KINDS = ("products", "reductions", "elementwise", "copies")
 _COLLECTIVES = (
     *("all-reduce", "all-gather", "all-to-all", "reduce-scatter"),
     *("collective-permute", "collective-broadcast"),
@@ -26,30 +29,84 @@ class Work:
         return Work(*(own + times * added for own, added in pairs))
 
 
+class _Op(NamedTuple):
+    shape: str
+    name: str
+    rest: str  # Its operands and attributes.
+    times: float  # In one step.
+
+    @property
+    def cycles(self) -> float:
+        found = re.search(r'"estimated_cycles":"(\d+)"', self.rest)
+        return self.times * int(found[1]) if found and not self.is_sum else 0
+
+    @property
+    def is_sum(self) -> bool:
+        return self.name in ("all-reduce", "all-reduce-start")
+
+
 def count_work(hlo_text: str, branch_share: float) -> Work:
     """A loop counts once for each trip; a conditional's dearer branch, by `branch_share`."""
-    found = _COMPUTATION.findall(hlo_text)
-    bodies = {name: body for _, name, body in found}
+    total = Work()
+    for op in _Program(hlo_text, branch_share).ops():
+        if op.is_sum:
+            total = total.plus(Work(sums=1, summed_bytes=_bytes_of(op.shape)), op.times)
+        elif op.cycles:
+            total = total.plus(Work(op.cycles))
+    return total
 
-    def work_in(name: str) -> Work:
-        total = Work()
-        for shape, op, rest in _INSTRUCTION.findall(bodies[name]):
+
+def cycles_by_part(hlo_text: str, branch_share: float) -> dict[tuple[str, str], float]:
+    """`Work.cycles` by (layer, kind of op). Ops that were fused count for the chief one's layer."""
+    program = _Program(hlo_text, branch_share)
+    cycles: dict[tuple[str, str], float] = collections.defaultdict(float)
+    for op in program.ops():
+        if op.cycles:
+            cycles[layer_of(op.rest), program.kind_of(op)] += op.cycles
+    return dict(cycles)
+
+
+def layer_of(attributes: str) -> str:
+    """From the name scopes of `model` and `training`, which the compiler keeps as metadata."""
+    found = _LAYER.search(attributes.partition("op_name=")[2])
+    return found[0] if found else "other"
+
+
+class _Program:
+    def __init__(self, hlo_text: str, branch_share: float):
+        found = _COMPUTATION.findall(hlo_text)
+        self._bodies = {name: body for _, name, body in found}
+        self._entry = next(name for is_entry, name, _ in found if is_entry)
+        self._branch_share = branch_share
+
+    def ops(self, name: str = "", times: float = 1) -> list[_Op]:
+        ops: list[_Op] = []
+        for shape, op, rest in _INSTRUCTION.findall(self._bodies[name or self._entry]):
             if op == "while":
-                trips = _trips(bodies[_called(rest, "condition")[0]])
-                total = total.plus(work_in(_called(rest, "body")[0]), trips)
+                trips = _trips(self._bodies[_called(rest, "condition")[0]])
+                ops += self.ops(_called(rest, "body")[0], times * trips)
             elif op == "conditional":
                 names = _called(rest, "(?:true|false|branch)_computations?")
-                cheap, dear = sorted(map(work_in, names), key=lambda work: work.cycles)
-                total = total.plus(cheap, 1 - branch_share).plus(dear, branch_share)
+                cheap, dear = sorted(names, key=lambda n: sum(x.cycles for x in self.ops(n)))
+                ops += self.ops(cheap, times * (1 - self._branch_share))
+                ops += self.ops(dear, times * self._branch_share)
             elif op == "call":
-                total = total.plus(work_in(_called(rest, "to_apply")[0]))
-            elif op in ("all-reduce", "all-reduce-start"):
-                total = total.plus(Work(sums=1, summed_bytes=_bytes_of(shape)))
-            elif cycles := re.search(r'"estimated_cycles":"(\d+)"', rest):
-                total = total.plus(Work(cycles=int(cycles[1])))
-        return total
+                ops += self.ops(_called(rest, "to_apply")[0], times)
+            else:
+                ops.append(_Op(shape, op, rest, times))
+        return ops
 
-    return work_in(next(name for is_entry, name, _ in found if is_entry))
+    def kind_of(self, op: _Op) -> str:
+        names = self._names_in(op)
+        if names & {"convolution", "dot"}:
+            return "products"
+        if names & {"reduce", "reduce-window"}:
+            return "reductions"
+        return "copies" if names & {"copy", "transpose", "concatenate", "pad"} else "elementwise"
+
+    def _names_in(self, op: _Op) -> set[str]:
+        inner = (x for name in _called(op.rest, "calls") for x in self.ops(name))
+        return {op.name}.union(*map(self._names_in, inner))
 
 
 def count_collectives(hlo_text: str) -> dict[str, int]:

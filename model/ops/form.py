@@ -29,8 +29,8 @@ class Form:
     second_order: bool = False  # The gradient will be differentiated too.
     slice_bytes: int = 0  # Larger activations go a slice of the batch at a time. Static batch.
     float32_products: bool = False  # For a CPU that would only emulate bfloat16's convolutions.
-    muon_on_gram: bool = False  # Muon iterates on each gradient's small Gram matrix.
     devices: int = 1  # The batch is global, and the compiler splits it over this many.
+    muon_on_gram: bool = False  # Muon iterates on each gradient's small Gram matrix.
 
     def for_inference(self) -> "Form":
         """In float32, so that a checkpoint gives the same images wherever it was trained."""

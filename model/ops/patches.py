@@ -19,6 +19,7 @@ def to_patches(images: tf.Tensor, side: int) -> tf.Tensor:
 def from_patches(patches: tf.Tensor, side: int) -> tf.Tensor:
     if side == 1:
         return patches
-    rows, columns, channels = *patches.shape[1:3], patches.shape[3] // side**2
+    _, rows, columns, depth = patches.shape
+    channels = depth // side**2
     split = tf.reshape(patches, [-1, rows, columns, side, side * channels])
     return tf.reshape(tf.transpose(split, _SWAP), [-1, rows * side, columns * side, channels])

@@ -15,7 +15,7 @@ from configs.errors import Failure, UserError
 from configs.hardware import Hardware
 from launch.plan import command, compiler, lowering, memory
 from launch.plan.compiler import Compiled, Program
-from launch.plan.work import Work, count_work
+from launch.plan.work import Work, count_work, cycles_by_part
 from model.ops.form import choose_form
 from tests.networks import small_gan
 from tests.records.helpers import encoded, noise, record, tool, write_records
@@ -220,3 +220,44 @@ ENTRY %main (a: f32[]) -> f32[] {
 
 def test_loops_count_each_trip_and_branches_their_share():
     assert count_work(PROGRAM, 0.25) == Work(1000 + 3 * (100 + 3), 3, 3 * 4 * 17)
+
+
+FUSED = """HloModule step
+
+%inner (a: f32[]) -> f32[] {
+  ROOT %c = f32[] convolution(%a, %a)
+}
+
+%outer (a: f32[]) -> f32[] {
+  %r = f32[] reduce(%a, %a), to_apply=%add
+  ROOT %f = f32[] fusion(%r), kind=kOutput, calls=%inner
+}
+
+ENTRY %main (a: f32[]) -> f32[] {
+  %w = f32[] fusion(%a), calls=%outer, metadata={op_name="G"}, backend_config={"CYCLES":"6000000"}
+  %x = f32[] copy(%w), metadata={op_name="G"}, backend_config={"CYCLES":"1000000"}
+  %y = f32[] add(%x), metadata={op_name="optimizer_1/Sub"}, backend_config={"CYCLES":"2000000"}
+  ROOT %z = f32[] reduce(%y), to_apply=%add, backend_config={"CYCLES":"1000000"}
+}
+""".replace("CYCLES", "estimated_cycles").replace('"G"', '"gradient_tape/generator/block1/conv2"')
+
+
+def test_the_cycles_are_listed_by_layer_and_kind_with_the_share_of_the_peak(plan):
+    answer = Compiled(GIB, 15 * GIB, GIB, 3e11, count_work(FUSED, 1), {}, cycles_by_part(FUSED, 1))
+    text = plan("--config=imagenet128", "--accelerator=v3-128", "--by_layer", answer=answer)
+    assert "46% of the matrix units'" in text  # 0.3 TFLOP in 10.6 ms, of 61.5 TFLOP a second.
+    assert [line.split() for line in text.splitlines()[-5:-1]] == [
+        ["generator/block1", "6.00", "0.00", "0.00", "1.00", "70.0%"],
+        ["optimizer", "0.00", "0.00", "2.00", "0.00", "20.0%"],
+        ["other", "0.00", "1.00", "0.00", "0.00", "10.0%"],
+        ["all", "6.00", "1.00", "2.00", "1.00", "100.0%"],
+    ]
+
+
+@pytest.mark.parametrize("name", ["v5e-1", "v5e-8"])
+@pytest.mark.parametrize("side", [32, 64, 128, 256])
+def test_the_light_presets_split_over_a_notebook_s_chips_with_room_to_spare(plan, side, name):
+    plan(f"--config=light{side}", f"--accelerator={name}")
+    config, accelerator = plan.steps[0].config, Accelerator.parse(name)
+    activations = config.pass_batch(accelerator.replicas) * memory.usual_per_image(config, 2)
+    assert activations < accelerator.hbm_bytes_per_replica / 2

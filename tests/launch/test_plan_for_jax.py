@@ -114,3 +114,16 @@ def test_the_tpu_compiler_chooses_only_all_reduces(tmp_path, name):
     )  # fmt: skip
     assert float(re.search(r"Cycles +([\d.]+) million", text)[1]) > 0
     assert bool(re.search(r"Collectives +\d+ all-reduce\n", text)) == (name != "v5e-1")
+
+
+@pytest.mark.jax
+@pytest.mark.compiler
+@pytest.mark.parametrize("name", ["v5e-1", "v5e-8"])
+def test_the_light_recipe_fits_a_notebook_s_chips(tmp_path, name):
+    if not importlib.util.find_spec("libtpu"):
+        pytest.skip("libtpu is not installed")
+    text = run_script(
+        "main.py", "--mode=plan", "--engine=jax", f"--accelerator={name}", "--by_layer",
+        f"--model_dir={tmp_path / 'run'}", "--config=light32", "--shard_state",
+    )  # fmt: skip
+    assert f"The step fits on {name}" in text and "discriminator/block0" in text

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from configs.hardware import Hardware
-from launch.plan.work import count_collectives
+from launch.plan.work import count_collectives, layer_of
 from model import norm
 from model.ops.form import TEXTBOOK, choose_form
 from model.ops.tpu_form import TpuRules
@@ -75,6 +75,15 @@ def test_four_devices_make_the_update_that_one_makes_with_a_quarter_of_the_work_
     assert program.memory_analysis().alias_size_in_bytes >= sum(
         value.nbytes for value in arrays.values()
     )
+
+
+def test_the_compiler_keeps_the_names_by_which_a_plan_tells_the_layers_apart():
+    lines = alone()[1].as_text().splitlines()
+    blocks = ["generator/block0", "generator/block1", "generator/to_image"]
+    blocks += [f"discriminator/block{number}" for number in range(3)]
+    convolutions = [layer_of(line) for line in lines if " convolution(" in line]
+    assert set(convolutions) - {"other"} == set(blocks)
+    assert {"optimizer", "spectral_norm"} <= set(map(layer_of, lines))
 
 
 def test_a_sharded_state_gets_the_same_update_and_no_image_leaves_its_device(monkeypatch):
