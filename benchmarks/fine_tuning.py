@@ -16,6 +16,7 @@ import sys
 
 from benchmarks.harness import ROOT
 from training import checkpoints
+from training.run import open_run
 
 
 def _without_its_discriminator(source: pathlib.Path, copy: pathlib.Path) -> pathlib.Path:
@@ -42,7 +43,7 @@ def main() -> None:
     whole = shlex.quote(f"--init_from={source}")
     alone = shlex.quote(f"--init_from={_without_its_discriminator(source, work / 'generator')}")
     recipes = [
-        "",
+        f"--architecture={open_run(str(source)).config.architecture}",
         whole,
         f"{whole} --new_classes=random",
         f"{whole} --freeze_g",

@@ -1,4 +1,4 @@
-"""What helps on 1,000 Fashion-MNIST images, by the Fréchet distance to the test images.
+"""What helps BigGAN's own recipe on 1,000 Fashion-MNIST images, by the Fréchet distance.
 
 python -m benchmarks.small_data WORK_FOLDER [--only plain,regularised,fine_tuning,deep]
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from benchmarks.judge import Judge
 
 _IMAGES, _SAMPLES = 1000, 2000
+_BIGGAN = "--architecture=biggan"
 _PLAIN = ("--augment=none", "--lecam=0")
 # `auto` would fit the average to each run's length, and the runs would not be comparable.
 _AVERAGE = ("--ema_decay=0.99875", "--ema_start=800")
@@ -38,7 +39,7 @@ class Trials:
     def run(self, name: str, steps: int, every: int, *flags: str) -> None:
         run = self.work / name
         train(
-            *("--mode=train", f"--model_dir={run}", f"--train_steps={steps}", *flags),
+            *("--mode=train", f"--model_dir={run}", f"--train_steps={steps}", _BIGGAN, *flags),
             *(f"--save_checkpoints_steps={every}", "--keep_checkpoint_max=0", *_AVERAGE),
         )
         for step, (images, asked) in samples_of(run, _SAMPLES).items():
@@ -94,7 +95,8 @@ def main() -> None:
     if "fine_tuning" in parts:
         source = arguments.work / "source"
         five_classes = f"--data_dir={_subset(records, 'five-classes', 20_000, classes=5)}"
-        train("--mode=train", f"--model_dir={source}", "--train_steps=3000", five_classes, *_PLAIN)
+        plain = (_BIGGAN, *_PLAIN)
+        train("--mode=train", f"--model_dir={source}", "--train_steps=3000", five_classes, *plain)
         for seed in seeds:
             start = (f"--init_from={source}", f"--seed={seed}")
             trials.run(f"fine-tuned-{seed}{suffix}", 2000, 250, few, *_PLAIN, *start)

@@ -21,6 +21,7 @@ from launch.plan.subject import find_subject
 from launch.plan.whole_slice import plans_for_jax, require_compiler
 
 _SMALL = {"config": "demo", "resolution": 16, "ch": 2, "attention_resolution": 8}
+_SMALL |= {"architecture": "biggan"}
 
 # The accelerator, the images on each replica, and the flags.
 _TABLES: dict[str, list[tuple[str, int, dict[str, Any]]]] = {

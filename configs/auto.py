@@ -1,6 +1,5 @@
 """`--config=auto`: a recipe sized from the data, the run's length and the hardware."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -75,19 +74,10 @@ def _choose_light_or_biggan(choices: Choices, data: DataDescription, hardware: H
     if flag := biggan_flag(choices.settings):
         choices.choose(f"BigGAN's own, which --{flag} suits; {other}", architecture="biggan")
     elif hardware.kind == "cpu" or is_small or is_asked:
-        names = ("architecture", "optimizer", "reuse_fakes", "ema_ramp")
-        choices.choose("learns most in a given time", **{name: LIGHT[name] for name in names})
+        choices.choose("the light recipe, which learns most in a given time", **LIGHT)
     else:
         reason = f"the published networks, for work of this size; {other}, but unproven there"
         choices.choose(reason, architecture="biggan")
-
-
-def _choose_light_rates(choices: Choices) -> None:
-    """Before any other rates, which then do not apply."""
-    if choices.config.optimizer == "muon":
-        scale = min(math.sqrt(8 / choices.config.ch), 1)
-        rates = {name: float(f"{LIGHT[name] * scale:.2g}") for name in ("g_lr", "d_lr")}
-        choices.choose("Muon's rates at this width", **rates)
 
 
 def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
@@ -97,7 +87,6 @@ def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
     choices.choose("a small model, for a CPU", ch=narrow, embedding_size=32)
     batch = _round_up(32 if side <= 64 else 16, hardware.replicas * config.accumulation)
     choices.choose("a small batch, for a CPU", batch_size=batch)
-    _choose_light_rates(choices)
     if choices.config.ch <= 16:
         # At twice these rates, a narrow discriminator's units die within 2,000 steps.
         choices.choose("narrow networks take large steps", g_lr=5e-4, d_lr=1e-3)
@@ -123,7 +112,6 @@ def _size_for_accelerator(choices: Choices, data: DataDescription, hardware: Har
     useful = 64 if data.count < SMALL_DATA else 256 if data.count < _LARGE_DATA else 2048
     batch = _round_up(min(fits, useful), hardware.replicas * config.accumulation)
     choices.choose(f"for {data.count} images of {side} px on {hardware}", batch_size=batch)
-    _choose_light_rates(choices)
     if side < 64 and not is_light:
         choices.choose("BigGAN-PyTorch's CIFAR-10 rates", g_lr=2e-4, d_lr=2e-4, d_steps=2)
     else:

@@ -11,7 +11,12 @@ from training.layout import Stack, State
 G_FACTOR, D_FACTOR = 50, 15
 # a s + b s³ + c s⁵, five times over, takes every singular value from 0.002 to 1 to about 1.
 _A, _B, _C, _ITERATIONS = 3.4445, -4.775, 2.0315, 5
-_FEWEST_OUTPUTS = 8
+_FEWEST_OUTPUTS, _TUNED_CH = 8, 8
+
+
+def adam_share(ch: int) -> float:
+    """Of D's rate. Unlike Muon's, Adam's step grows with the width, and would upset the balance."""
+    return min(_TUNED_CH / ch, 1)
 
 
 def steps(stacks: list[Stack], gradients: State, size: float, on_gram: bool) -> State:

@@ -217,10 +217,12 @@ class _Update:
 
     def _descend(self, stacks: list[Stack], gradients: State, power_key: str, rate: float) -> None:
         """Every weight's mean square is kept, so a run can change its optimiser."""
-        changes = adam(self.state, gradients, power_key, rate, self.config.adam_epsilon)
-        if self.config.optimizer == "muon":
+        config, is_d = self.config, stacks is self.layout.discriminator
+        uses_muon = config.optimizer == "muon"
+        of_adam = rate * muon.adam_share(config.ch) if uses_muon and is_d else rate
+        changes = adam(self.state, gradients, power_key, of_adam, config.adam_epsilon)
+        if uses_muon:
             # D needs Adam's step too. Without it D is slow to follow G, which then drops modes.
-            is_d = stacks is self.layout.discriminator
             start, factor = (changes, muon.D_FACTOR) if is_d else (self.state, muon.G_FACTOR)
             steps = muon.steps(stacks, gradients, factor * rate, self.form.muon_on_gram)
             changes |= {key: start[key] - step for key, step in steps.items()}

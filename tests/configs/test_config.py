@@ -183,10 +183,10 @@ def test_auto_follows_the_data_and_the_hardware_and_gives_reasons():
     "given, side, hardware, recipe",
     [
         ({}, 256, Hardware(), ("biggan_light", "muon", 5e-4, 2e-3)),
-        ({"ch": 32, "augment": ()}, 32, Hardware(), ("biggan_light", "muon", 2.5e-4, 1e-3)),
-        ({}, 64, TPU, ("biggan_light", "muon", 2.5e-4, 1e-3)),
+        ({"ch": 32, "augment": ()}, 32, Hardware(), ("biggan_light", "muon", 5e-4, 2e-3)),
+        ({}, 64, TPU, ("biggan_light", "muon", 5e-4, 2e-3)),
         ({}, 128, TPU, ("biggan", "adam", 1e-4, 4e-4)),
-        ({"architecture": "biggan_light"}, 128, TPU, ("biggan_light", "muon", 2.5e-4, 1e-3)),
+        ({"architecture": "biggan_light"}, 128, TPU, ("biggan_light", "muon", 5e-4, 2e-3)),
         ({"architecture": "biggan_deep"}, 32, Hardware(), ("biggan_deep", "adam", 5e-4, 1e-3)),
         ({"g_lr": 1e-4}, 32, Hardware(), ("biggan", "adam", 1e-4, 1e-3)),
         ({"d_lr": 0.0}, 32, Hardware(), ("biggan", "adam", 5e-4, 0)),

@@ -53,6 +53,11 @@ def test_muon_replaces_adam_in_g_and_joins_it_in_d():
     assert np.median(extra) > 0.65 and extra[0] < 1.25
 
 
+def test_adam_s_part_in_d_shrinks_with_the_width():
+    after, _ = Stepper(optimizer="muon", ch=16, d_lr=1e-3)()
+    assert np.abs(after["discriminator/block0/conv1/bias"]).max() == pytest.approx(5e-4, rel=1e-3)
+
+
 def test_the_warm_up_and_frozen_blocks_hold_under_muon():
     stepper = Stepper(optimizer="muon", d_warmup_steps=1, freeze_d=2)
     after, _ = stepper()
