@@ -61,7 +61,9 @@ def test_the_images_files_run_the_jobsets_command(tmp_path, bucket):
     steps = dict(line.split(" ", 1) for line in lines if line.startswith(("RUN", "ENTRYPOINT")))
     assert (tmp_path / shlex.split(steps["RUN"])[1]).exists()
 
-    (tmp_path / "main.py").write_text("import sys; print('Trainer:', *sys.argv[1:])")
+    # In one write, or the supervisor's own line could land in the middle of it.
+    trainer = "import sys; sys.stdout.write(' '.join(['Trainer:', *sys.argv[1:]]) + '\\n')"
+    (tmp_path / "main.py").write_text(trainer)
     arguments = [word.replace("gs://BUCKET", bucket) for word in POD["containers"][0]["args"]]
     command = [sys.executable, *json.loads(steps["ENTRYPOINT"])[1:], *arguments]
     said = subprocess.check_output(command, cwd=tmp_path, text=True)
