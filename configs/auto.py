@@ -85,7 +85,8 @@ def _size_for_cpu(choices: Choices, hardware: Hardware) -> None:
     side = min(config.resolution)
     narrow = ARCHITECTURES[config.architecture].narrow_ch
     choices.choose("a small model, for a CPU", ch=narrow, embedding_size=32)
-    batch = _round_up(32 if side <= 64 else 16, hardware.replicas * config.accumulation)
+    images = 32 if side <= 64 or config.optimizer == "muon" else 16
+    batch = _round_up(images, hardware.replicas * config.accumulation)
     choices.choose("a small batch, for a CPU", batch_size=batch)
     if choices.config.ch <= 16:
         # At twice these rates, a narrow discriminator's units die within 2,000 steps.

@@ -61,10 +61,11 @@ class JaxEngine(Engine):
 
         def reader(values: list[jax.Array]) -> Callable[[], Arrays]:
             def read_state() -> Arrays:
-                for value in values:
-                    value.copy_to_host_async()
+                copies = [x.addressable_data(0) if x.is_fully_replicated else x for x in values]
+                for copy in copies:
+                    copy.copy_to_host_async()
                 # Copied, since on a CPU the next step would write over these very bytes.
-                return layout.unpack(dict(zip(layout.shapes, map(np.array, values), strict=True)))
+                return layout.unpack(dict(zip(layout.shapes, map(np.array, copies), strict=True)))
 
             return read_state
 
