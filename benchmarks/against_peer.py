@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("python", help="A Python that has torch and NumPy.")
     parser.add_argument("--case", choices=CASES, default="32")
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, default=5, help="Timed in each round.")
     arguments = parser.parse_args()
     case = CASES[arguments.case]

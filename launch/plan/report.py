@@ -86,7 +86,7 @@ def describe_plan(
         )
         if is_costly:
             lines.append(
-                f"This writes records that need no decoding or resizing:\n  {_create_command(config)}"
+                f"This writes records that are quicker to read:\n  {_create_command(config)}"
             )
     return "\n".join(lines)
 
