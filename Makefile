@@ -38,7 +38,7 @@ test-jax test-latest: setup-jax
 	.venv-jax/bin/python -m pytest -q -n 2 --dist loadfile -m "(jax or portable) and not compiler"
 
 test-colab: .venv-colab/.ready
-	.venv-colab/bin/python -m pytest -q tests/training/test_jax_runs.py -k "four_devices"
+	.venv-colab/bin/python -m pytest -q tests/training/test_jax_runs.py -k "four_devices or two_processes"
 
 test-compiler: setup-plan setup-jax
 	$(BIN)/python -m pytest -q -n 2 -m "compiler and not jax"

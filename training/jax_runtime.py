@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import inspect
 import os
 import re
 import sys
@@ -47,23 +48,27 @@ def open_devices(config: Config, alone: bool = False) -> list[Any]:
 
 
 def _meet(cluster: JaxCluster) -> None:
-    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
     given: dict[str, Any] = {"coordinator_address": cluster.coordinator}
     if cluster.count:
         given |= {"num_processes": cluster.count, "process_id": cluster.index}
         given |= {"cluster_detection_method": "deactivate"}
+    if "shutdown_timeout_seconds" in inspect.signature(jax.distributed.initialize).parameters:
+        given["shutdown_timeout_seconds"] = _PARTING_SECONDS  # jax 0.7 lacks it.
     try:
-        with explained():
-            jax.distributed.initialize(
-                **given,
-                initialization_timeout=_MEETING_SECONDS,
-                shutdown_timeout_seconds=_PARTING_SECONDS,
-            )
+        with explained(), _without_preemption_service():
+            jax.distributed.initialize(**given, initialization_timeout=_MEETING_SECONDS)
     except (ValueError, RuntimeError) as error:
         raise UserError(
             f"JAX cannot join the other processes: {error} Start before any other use of JAX, and "
             "if need be set JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID."
         ) from None
+
+
+def _without_preemption_service() -> contextlib.AbstractContextManager[Any]:
+    """It would take SIGTERM from us. jax 0.7 has no setting for it."""
+    if hasattr(jax.config, "jax_enable_preemption_service"):
+        return _settings(jax_enable_preemption_service=False)
+    return mock.patch("jax._src.distributed.State.initialize_preemption_sync_manager")
 
 
 def _devices_of(platform: str) -> list[Any]:
