@@ -173,7 +173,7 @@ def test_auto_follows_the_data_and_the_hardware_and_gives_reasons():
     assert small.batch_size % 8 == 0 and large.batch_size == 2048
     assert small.augment and not large.augment and "1000 images" in reasons["augment"]
     longer, _ = new_config({"train_steps": 7000}, None, few, Hardware())
-    brief, _ = new_config({"train_steps": 1000}, None, few, Hardware())
+    brief, _ = new_config({"train_steps": 900}, None, few, Hardware())  # 28 passes.
     assert not brief.augment and (longer.ada_target, longer.ada_kimg) == (0.3, 100)
     assert small.ada_target == 0.2
     assert on_cpu.ema_decay == 0.999 and 0.9995 < large.ema_decay <= 0.9999
