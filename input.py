@@ -81,8 +81,16 @@ def _files(dataset: Dataset, options: InputOptions, split: str) -> list[FileInde
 def _decoder(dataset: Dataset, options: InputOptions, split: str, host: int = 0) -> Decoder:
     random = options.crop == "random" or (options.crop == "auto" and dataset.survey.crop_side > 0)
     key = key_for(options.seed, "crops and flips", host)
-    decoder = Decoder(dataset, split, options.size, options.labels, options.mirror, random, key)
-    return dataclasses.replace(decoder, decodes_crop=options.decoding == "crop")
+    return Decoder(
+        dataset,
+        split,
+        options.size,
+        options.labels,
+        options.mirror,
+        random,
+        key,
+        decodes_crop=options.decoding == "crop",
+    )
 
 
 def _with_options(batches: tf.data.Dataset) -> tf.data.Dataset:
