@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from model.forward import Forward
-from model.ops.normalization import mean_and_mean_square, normalize
+from model.ops.normalization import fused_normalize, mean_and_mean_square, normalize
 from model.replicas import Replicas
 from model.weights import Layer, Weight
 
@@ -28,6 +28,9 @@ class _Norm(Layer):
         """`gain` is centred on 0 and counts from 1, or small weights would erase the signal."""
         with tf.name_scope(self.path):
             if self.path not in forward.moments:
+                if forward.form.fused_norm and forward.replicas.count == 1:
+                    y, forward.moments[self.path] = fused_normalize(x, gain, shift, self.epsilon)
+                    return y
                 forward.moments[self.path] = batch_moments(x, forward.replicas)
             mean, variance = tf.unstack(forward.moments[self.path])
             inverse = tf.math.rsqrt(variance + self.epsilon)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from model.ops import tpu_resampling, winograd
+from model.ops import box_resampling, narrow_convolution, patch_gradient, tpu_resampling, winograd
 from model.ops.form import Form
 from model.ops.tpu_form import is_compiled
 
@@ -41,12 +41,19 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str, form: Form) -> tf.T
     if kernel.shape[0] == 1 and form.small_shortcuts:
         y = _plain(pool_in(form, x) if resample == "pool" else x, kernel)
         return upsample_in(form, y) if resample == "up" else y
-    if kernel.shape[0] == 3 and form.winograd and winograd.pays(x, kernel, resample):
-        return winograd.convolve(x, kernel, resample, form.slice_bytes)
-    if kernel.shape[0] == 3 and resample and form.tpu and form.tpu.folds(x, resample, form.devices):
-        return _folded_for_tpu(x, kernel, resample)
-    if kernel.shape[0] == 3 and resample and form.fold_resampling:
-        return _folded_up(x, kernel) if resample == "up" else _folded_pool(x, kernel)
+    if kernel.shape[0] == 3:
+        if form.winograd and winograd.pays(x, kernel, resample):
+            return winograd.convolve(x, kernel, resample, form.slice_bytes)
+        if form.cpu_convolutions and not resample:
+            if narrow_convolution.pays(kernel):
+                return narrow_convolution.convolve(x, tf.cast(kernel, x.dtype))
+            return patch_gradient.convolve(x, tf.cast(kernel, x.dtype), 1)
+        if form.cpu_convolutions and box_resampling.pays(kernel, resample):
+            return box_resampling.convolve(x, kernel, resample)
+        if resample and form.tpu and form.tpu.folds(x, resample, form.devices):
+            return _folded_for_tpu(x, kernel, resample)
+        if resample and form.fold_resampling:
+            return _folded_up(x, kernel) if resample == "up" else _folded_pool(x, kernel)
     y = _plain(upsample_in(form, x) if resample == "up" else x, kernel)
     return pool_in(form, y) if resample == "pool" else y
 

@@ -31,11 +31,20 @@ class Form:
     float32_products: bool = False  # For a CPU that would only emulate bfloat16's convolutions.
     devices: int = 1  # The batch is global, and the compiler splits it over this many.
     muon_on_gram: bool = False  # Muon iterates on each gradient's small Gram matrix.
+    cpu_convolutions: bool = False  # Each 3x3 in the way that oneDNN does best. Static batch.
+    fused_norm: bool = False  # TensorFlow's one op for batch norm, where there is one replica.
 
     def for_inference(self) -> "Form":
         """In float32, so that a checkpoint gives the same images wherever it was trained."""
         return dataclasses.replace(
-            self, dtype=tf.float32, winograd=False, tpu=None, rematerialize=False, devices=1
+            self,
+            dtype=tf.float32,
+            winograd=False,
+            tpu=None,
+            rematerialize=False,
+            devices=1,
+            cpu_convolutions=False,
+            fused_norm=False,
         )
 
     def twice_differentiable(self) -> "Form":
@@ -74,6 +83,8 @@ def _tuned_for_cpu(hardware: Hardware, half: bool) -> Form:
         winograd=not native,  # The tiles need float32's digits.
         float32_products=half and not native,
         muon_on_gram=True,
+        cpu_convolutions=True,
+        fused_norm=True,
         slice_bytes=_SLICE_BYTES_PER_CORE * hardware.cores,
     )
 

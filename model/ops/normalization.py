@@ -28,3 +28,18 @@ def normalize(
         scale = (1 + gain) * inverse
         return x * tf.cast(scale, form.dtype) + tf.cast(shift - mean * scale, form.dtype)
     return tf.cast((tf.cast(x, tf.float32) - mean) * inverse * (1 + gain) + shift, form.dtype)
+
+
+def fused_normalize(
+    x: tf.Tensor, gain: tf.Tensor, shift: tf.Tensor, epsilon: float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`normalize` by the batch's own moments, and those moments as [2, C], without a gradient.
+
+    `gain` and `shift` are float32 [C], or [B, 1, 1, C].
+    """
+    per_image, count = gain.shape.rank > 1, x.shape[:3].num_elements()
+    scale, offset = (tf.ones(x.shape[3]), tf.zeros(x.shape[3])) if per_image else (1 + gain, shift)
+    y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, scale, offset, epsilon=epsilon)
+    if per_image:
+        y = y * tf.cast(1 + gain, x.dtype) + tf.cast(shift, x.dtype)
+    return y, tf.stop_gradient(tf.stack([mean, unbiased * ((count - 1) / count)]))

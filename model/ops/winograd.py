@@ -17,6 +17,7 @@ from model.ops.slices import over_slices, slice_count
 TILE = 4
 _POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)  # And infinity.
 _FEWEST_TILES, _LEAST_WIDTH = 16, 96  # Where it breaks even with oneDNN's direct convolution.
+_LEAST_WIDTH_RESAMPLED = 224  # And with a 3x3 of stride 2, which needs a quarter of the products.
 
 
 class _Transforms(NamedTuple):
@@ -52,7 +53,8 @@ def pays(x: tf.Tensor, kernel: tf.Tensor, resample: str) -> bool:
     if height % stride or width % stride:
         return False
     tiles = batch * (height // stride) * (width // stride)
-    return tiles >= _FEWEST_TILES and inputs * outputs >= _LEAST_WIDTH * (inputs + outputs) / 2
+    least = _LEAST_WIDTH_RESAMPLED if resample else _LEAST_WIDTH
+    return tiles >= _FEWEST_TILES and inputs * outputs >= least * (inputs + outputs) / 2
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str, slice_bytes: int = 0) -> tf.Tensor:

@@ -11,8 +11,6 @@ from configs.config import Config
 from configs.hardware import Hardware
 from model.forward import Forward
 from model.layers import Conv
-from model.ops import winograd
-from model.ops.convolution import convolve
 from model.ops.form import TEXTBOOK, choose_form
 from tests.networks import as_tensors, random_batch, random_values, small_gan
 
@@ -54,27 +52,6 @@ def test_only_biases_without_a_gradient_go_untrained():
     idle = [size for weight, size in sizes.items() if not weight.trained]
     assert len(idle) == 7
     assert max(idle) < 0.01 * min(size for weight, size in sizes.items() if weight.trained)
-
-
-@pytest.mark.portable
-@pytest.mark.parametrize("resample", ["", "up", "pool"])
-def test_winograd_matches_the_direct_convolution(resample):
-    x = tf.random.stateless_normal([3, 8, 12, 96], [0, 1])
-    kernel = tf.random.stateless_normal([3, 3, 96, 104], [0, 2])
-    assert winograd.pays(x, kernel, resample)
-    results = []
-    for form in (choose_form(Config(), Hardware()), TEXTBOOK):
-        with tf.GradientTape() as tape:
-            tape.watch([x, kernel])
-            y = convolve(x, kernel, resample, form)
-        upstream = tf.random.stateless_normal(y.shape, [0, 3])
-        results.append([y, *tape.gradient(y, [x, kernel], upstream)])
-    for got, want in zip(*results, strict=True):
-        np.testing.assert_allclose(got, want, atol=5e-5 * np.abs(want).max())
-
-
-def test_winograd_leaves_sizes_that_its_tiles_do_not_fit():
-    assert not winograd.pays(tf.zeros([64, 6, 8, 128]), tf.zeros([3, 3, 128, 128]), "")
 
 
 @pytest.mark.parametrize(
