@@ -130,8 +130,8 @@ def input_fn(
 ) -> tf.data.Dataset:
     """Endless (images, labels) for one host, which has already consumed `start` records.
 
-    With `allow_planes`, large images that are stored as [C, H, W] come as [B, C, H, W], since
-    transposing them would cost the host more than all the rest. `channels_last` finishes the job.
+    With `allow_planes`, RGB images that are stored as [C, H, W] come as [B, C, H, W], since
+    transposing them is the host's costliest step. `channels_last` finishes the job.
     """
     if not 0 <= host < num_hosts or start < 0 or batch_size < 1:
         raise ValueError(f"No stream has {host=}, {num_hosts=}, {start=} and {batch_size=}.")

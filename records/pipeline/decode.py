@@ -27,11 +27,10 @@ class Decoder:
 
     @property
     def keeps_planes(self) -> bool:
-        """Whether images stay [B, C, H, W]: large ones, stored so, and at the size asked for."""
+        """Whether images stay [B, C, H, W]: those stored so, and at the size asked for."""
         is_planar = self.dataset.records.format.pixels == "chw" and not self._varies
-        is_large = self.size.height * self.size.width >= planes.LARGE_PIXELS
         fits = self._stored_shape == (*self.size, 3) and self._window() == self.size
-        return self.allows_planes and is_planar and is_large and fits
+        return self.allows_planes and is_planar and fits
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, runs: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:

@@ -11,11 +11,16 @@ pytestmark = pytest.mark.portable
 
 
 @pytest.mark.parametrize(
-    "side, mirror, shape",
-    [(64, True, (3, 64, 64)), (64, False, (3, 64, 64)), (32, True, (32, 32, 3))],
+    "stored, side, mirror, shape",
+    [
+        (64, 64, True, (3, 64, 64)),
+        (64, 64, False, (3, 64, 64)),
+        (8, 8, True, (3, 8, 8)),
+        (64, 32, True, (32, 32, 3)),
+    ],
 )
-def test_planes_hold_the_same_pixels(tmp_path, side, mirror, shape):
-    write_raw(str(tmp_path), 20, 64)
+def test_planes_hold_the_same_pixels(tmp_path, stored, side, mirror, shape):
+    write_raw(str(tmp_path), 20, stored)
     dataset, options = (
         open_dataset(str(tmp_path)),
         InputOptions(Size(side, side), "classes", mirror),
