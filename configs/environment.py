@@ -12,6 +12,7 @@ import warnings
 from types import ModuleType
 
 from configs.accelerators import STREAM_EXECUTOR_GENERATIONS, local_accelerator
+from configs.collector import collector_paused
 from configs.errors import UserError
 
 # What TensorFlow fetches at a time from each open gs:// file. Its own default is 64 MB or more.
@@ -142,7 +143,7 @@ def load_tensorflow() -> ModuleType:
 
 def _import_tensorflow() -> ModuleType:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), collector_paused():
             warnings.simplefilter("ignore")
             import tensorflow
     except ModuleNotFoundError as error:

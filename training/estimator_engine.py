@@ -101,8 +101,10 @@ def _session_config(hardware: Hardware) -> Any:
     config = v1.ConfigProto(allow_soft_placement=True)
     if hardware.kind == "cpu":
         config.device_count["GPU"] = 0
-        # A second round of rewriting delays the first step, and gains the others nothing.
-        config.graph_options.rewrite_options.meta_optimizer_iterations = 1
+        # A second round of rewriting, and the passes for GPUs, only delay the first step.
+        rewrites = config.graph_options.rewrite_options
+        rewrites.meta_optimizer_iterations = rewrites.ONE
+        rewrites.layout_optimizer, rewrites.memory_optimization = rewrites.OFF, rewrites.NO_MEM_OPT
     return config
 
 
@@ -140,7 +142,13 @@ class _Model:
         # `_restore` fills ours. Their zeros would stay in memory, as constants of the graph.
         ours = {variable.ref() for variable in self.variables.values()}
         others = [variable for variable in v1.global_variables() if variable.ref() not in ours]
-        return v1.train.Scaffold(init_op=v1.variables_initializer(others), init_fn=self._restore)
+        none_missing = tf.constant([], tf.string)  # Asking each variable would delay the start.
+        return v1.train.Scaffold(
+            init_op=v1.variables_initializer(others),
+            init_fn=self._restore,
+            ready_op=none_missing,
+            ready_for_local_init_op=none_missing,
+        )
 
     def _host_call(self, statistics: tf.Tensor) -> list[tf.Operation]:
         """Keeps each step's statistics [replicas, S], the same on every replica, for the loop."""

@@ -38,13 +38,13 @@ def orthogonalized(gradients: tf.Tensor, on_gram: bool) -> tf.Tensor:
     count, outputs = gradients.shape[0], gradients.shape[-1]
     x = tf.math.l2_normalize(tf.reshape(gradients, [count, -1, outputs]), [1, 2], 1e-24)
     is_tall = x.shape[1] >= outputs
-    identity = tf.eye(min(x.shape[1:]))
+    a, b, c = _A * tf.eye(min(x.shape[1:])), tf.constant(_B), tf.constant(_C)
 
     def gram_of(x: tf.Tensor) -> tf.Tensor:
         return tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
 
     def factor_for(gram: tf.Tensor) -> tf.Tensor:
-        return _A * identity + _B * gram + _C * (gram @ gram)
+        return a + b * gram + c * (gram @ gram)
 
     def times(x: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
         return x @ factor if is_tall else factor @ x

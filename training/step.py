@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from configs.collector import collector_paused
 from configs.config import Config
 from input import channels_last
 from model.forward import Forward
@@ -74,6 +75,7 @@ class TrainStep:
         labels = tf.reshape(labels, [*passes, self.gan.label_size])
         return self.on_passes(state, images, labels, noise, replicas)
 
+    @collector_paused()
     def on_passes(
         self, state: State, images: tf.Tensor, labels: tf.Tensor, noise: Noise, replicas: Replicas
     ) -> tuple[State, State]:

@@ -40,11 +40,12 @@ def _draw(number: int) -> np.ndarray:
     pixel_centres = np.arange(SIDE) - (SIDE - 1) / 2
     x = pixel_centres[None, :] - room * (2 * across - 1)
     y = pixel_centres[:, None] - room * (2 * down - 1)
-    cover = np.clip(0.5 - _distance(label, x, y, radius), 0, 1)[:, :, None]
+    cover = np.clip(0.5 - _distance(label, x, y, radius), 0, 1)
     hue = (_HUES[label] + 0.1 * (hue - 0.5)) % 1
     colour = colorsys.hsv_to_rgb(hue, 0.55 + 0.35 * saturation, 0.75 + 0.25 * value)
     ground = colorsys.hsv_to_rgb(ground_hue, 0.4, 0.1 + 0.18 * ground_value)
-    return np.rint(255 * (cover * colour + (1 - cover) * ground)).astype(np.uint8)
+    planes = np.multiply.outer(colour, cover) + np.multiply.outer(ground, 1 - cover)
+    return np.rint(255 * planes).astype(np.uint8).transpose(1, 2, 0)
 
 
 class Shapes(Source):
