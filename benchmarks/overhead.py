@@ -2,20 +2,22 @@
 
 It trains `auto`'s CPU model, whose quick steps make the rest weigh the most.
 
-python -m benchmarks.overhead
+python -m benchmarks.overhead [--engines estimator,strategy,jax] [--rounds 5]
 """
 
+import argparse
 import statistics
 import subprocess
 import tempfile
 import time
+from typing import Any
 
 from benchmarks.harness import spread, trainer_command
 from configs.environment import load_tensorflow
 from training import checkpoints, events
 from training.run import Run, open_run
 
-_STEPS, _ROUNDS = 150, 4
+_STEPS = 150
 
 
 def _seconds_until(text: str, *flags: str) -> float:
@@ -49,30 +51,45 @@ def _checkpoint_seconds(run: Run) -> float:
     return min(times[1:])
 
 
-def main() -> None:
-    print(f"--help: {spread([_seconds_until('Presets', '--help') for _ in range(3)])} s")
-    with tempfile.TemporaryDirectory() as folder:
-        first = _seconds_until("is done", "--config=demo", f"--model_dir={folder}")
-    print(f"The demo's first step: {first:.1f} s")
-    load_tensorflow()
+def _bare_step(run: Run, engine: str) -> Any:
+    if engine == "jax":
+        from benchmarks.bare_jax_step import BareJaxStep
+
+        return BareJaxStep(run.config, run.data)
     from benchmarks.bare_step import BareStep
 
-    bare, saving = None, 0.0
-    shares: dict[str, list[float]] = {"estimator": [], "strategy": []}
-    for engine in list(shares) * _ROUNDS:
+    return BareStep(run.config, run.data)
+
+
+def _report_overhead(engine: str, rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        _step_seconds(folder, engine)
+        run = open_run(folder, {"mode": "train"})
+        bare, saving = _bare_step(run, engine), _checkpoint_seconds(run)
+    shares, alone = [], [bare.seconds(10) for _ in range(3)]
+    for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
-            before: list[float] = [bare.seconds(10) for _ in range(3)] if bare else []
-            whole = _step_seconds(folder, engine)
-            run = open_run(folder, {"mode": "train"})
-            if bare is None:
-                bare, saving = BareStep(run.config, run.data), _checkpoint_seconds(run)
-        alone = statistics.median(before + [bare.seconds(10) for _ in range(3)])
-        shares[engine].append(
-            100 * ((whole + saving / run.config.save_checkpoints_steps) / alone - 1)
-        )
-    print(f"The bare step takes {alone:.3f} s, and a checkpoint's work {saving:.2f} s.")
-    for engine, values in shares.items():
-        print(f"{engine}: {spread(values, 1)} % on top of the bare step")
+            whole = _step_seconds(folder, engine) + saving / run.config.save_checkpoints_steps
+        alone += [bare.seconds(10) for _ in range(3)]
+        shares.append(100 * (whole / statistics.median(alone[-6:]) - 1))
+    print(f"{engine}: {spread(shares, 1)} % on top of a bare step of {spread(alone, 3)} s.")
+    print(f"  A checkpoint's work takes {saving:.2f} s.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engines", default="estimator,strategy", help="jax needs .venv-jax")
+    parser.add_argument("--rounds", type=int, default=5)
+    flags = parser.parse_args()
+    print(f"--help: {spread([_seconds_until('Presets', '--help') for _ in range(3)])} s")
+    firsts = []
+    for _ in range(flags.rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            firsts.append(_seconds_until("is done", "--config=demo", f"--model_dir={folder}"))
+    print(f"The demo's first step: {spread(firsts, 1)} s")
+    load_tensorflow()
+    for engine in flags.engines.split(","):
+        _report_overhead(engine, flags.rounds)
 
 
 if __name__ == "__main__":
