@@ -24,7 +24,6 @@ from evaluation.sampler import Sampler
 from evaluation.sampling import labels as naming
 from evaluation.sampling.latents import checked_latents
 from evaluation.sampling.plans import choose_plan
-from model.forward import Forward
 from training.engines import inference_strategy
 from training.run import Run
 
@@ -163,13 +162,7 @@ class Generator:
                 f"The labels do not suit z of shape {z.shape}: as vectors they are "
                 f"{vectors.shape}. Give class ids [N], or vectors [N, {self.label_size}]."
             )
-        sampler = self._sampler
-        weights, moments = (
-            {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
-            for variables in (sampler.weights, sampler.moments)
-        )
-        forward = Forward(weights, sampler.form, moments=moments)
-        return tf.cast(sampler.generator(forward, z, vectors), tf.float32)
+        return self._sampler.images(z, vectors)
 
     def export(
         self,

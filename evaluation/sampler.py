@@ -133,12 +133,19 @@ class Sampler:
 
     def pixels(self, z: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """`generate` on tensors, for a batch of any size, known or not."""
+        return to_pixels(self.images(z, labels))
+
+    def images(self, z: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """`pixels` before rounding: float32 in [-1, 1], with gradients."""
         values = tf.nest.map_structure(tf.convert_to_tensor, (self.weights, self.moments))
-        return self._pixels_of(values, z, labels)
+        return self._images_of(values, z, labels)
+
+    def _images_of(self, values: _Values, z: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        weights, moments = values
+        return self.generator(Forward(weights, self.form, moments=moments), z, labels)
 
     def _pixels_of(self, values: _Values, z: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        weights, moments = values
-        return to_pixels(self.generator(Forward(weights, self.form, moments=moments), z, labels))
+        return to_pixels(self._images_of(values, z, labels))
 
     def _moments_of(
         self, weights: dict[str, tf.Tensor], z: tf.Tensor, labels: tf.Tensor

@@ -44,6 +44,11 @@ def choose_engine(config: Config) -> EngineChoice:
 
 def start_engine(config: Config, choice: EngineChoice) -> Engine:
     """Connects to the TPU or the other workers. The engine's `hardware` is what it found."""
+    # Under JAX, TensorFlow still runs D on the CPU for the health check.
+    is_on_cpu = choice.hardware.kind == "cpu" or choice.name == "jax"
+    if is_on_cpu and not tf.__version__.startswith("2.15."):
+        # There this pass fails on D's residual sums, fuses nothing, and says so on the screen.
+        tf.config.optimizer.set_experimental_options({"remapping": False})
     return _ENGINES[choice.name](config, choice.hardware)
 
 
@@ -142,9 +147,6 @@ def _tpu_strategy(resolver: Any) -> tf.distribute.Strategy:
 
 
 def _local_strategy(hardware: Hardware) -> tf.distribute.Strategy:
-    if hardware.kind == "cpu" and not tf.__version__.startswith("2.15."):
-        # There this pass fails on D's residual sums, fuses nothing, and says so on the screen.
-        tf.config.optimizer.set_experimental_options({"remapping": False})
     if worker_count() > 1:
         return tf.distribute.MultiWorkerMirroredStrategy()
     if hardware.replicas > 1:

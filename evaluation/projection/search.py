@@ -12,7 +12,6 @@ from configs.console import Progress
 from evaluation.projection.first_guess import guess_latents
 from evaluation.projection.label_spaces import label_space
 from evaluation.sampler import Sampler
-from model.forward import Forward
 from model.gan import from_pixels
 
 # Images and targets [B, H, W, C] in [-1, 1] -> [B], on the scale of a mean squared error.
@@ -171,9 +170,7 @@ class Projector:
     def _loss_and_gradients(
         self, z: tf.Tensor, labels: tf.Tensor, pixels: tf.Tensor
     ) -> list[tf.Tensor]:
-        sampler, targets = self._sampler, from_pixels(pixels)
-        values = tf.nest.map_structure(tf.convert_to_tensor, (sampler.weights, sampler.moments))
-        images = sampler.generator(Forward(values[0], sampler.form, moments=values[1]), z, labels)
+        images, targets = self._sampler.images(z, labels), from_pixels(pixels)
         error = images - targets
         # Edges count for more, or broad patches of colour would trap z in a wrong layout.
         edges = _mean_square(error[:, 1:] - error[:, :-1])
