@@ -21,6 +21,7 @@ from records.detect import open_dataset
 from tests.cloud.bucket import LoopbackStorage
 
 SIDE, BATCH, EPOCHS = 128, 8, 2
+_QUIET_LOOKS = 10
 
 
 def fetched_per_epoch(server: LoopbackStorage, megabytes: int, hosts: int = 1) -> float:
@@ -38,10 +39,12 @@ def fetched_per_epoch(server: LoopbackStorage, megabytes: int, hosts: int = 1) -
     def fetched_after(epochs: int) -> int:
         for _ in range(epochs * batches):
             next(stream)
-        fetched = -1
-        while fetched != (fetched := server.downloaded()):  # Until the read-ahead has stopped.
-            time.sleep(0.5)
-        return fetched
+        # Until the read-ahead has stopped. One quiet look may be only a stall of this process.
+        looks = [server.downloaded()]
+        while looks.count(looks[-1]) < _QUIET_LOOKS:
+            time.sleep(0.25)
+            looks.append(server.downloaded())
+        return looks[-1]
 
     before = fetched_after(1)
     return (fetched_after(EPOCHS) - before) / (EPOCHS * batches * BATCH * len(record))

@@ -66,7 +66,7 @@ def test_infeed_is_static_uint8_images_and_float32_labels(eight_cores):
     [replicate], [dequeue] = ops["TPUReplicateMetadata"], ops["InfeedDequeueTuple"]
     assert replicate.attr["num_replicas"].i == len(ops["InfeedEnqueueTuple"]) == 8
     assert [tf.as_dtype(t) for t in dequeue.attr["dtypes"].list.type] == [tf.uint8, tf.float32]
-    assert shapes(dequeue, "shapes") == [(4, 16, 16, 3), (4, 4)]
+    assert shapes(dequeue, "shapes") == [(4, 3, 16, 16), (4, 4)]  # As ProGAN's records hold them.
 
 
 def test_gradients_and_batch_norm_moments_are_summed_over_the_cores(eight_cores):
