@@ -13,6 +13,7 @@ class Hardware:
     has_bfloat16: bool = False
     cores: int = 2  # Of a CPU.
     is_partitioned: bool = False  # One program, which XLA splits over `replicas` devices.
+    has_avx512: bool = False
 
     def __str__(self) -> str:
         name = f"{self.kind.upper()} {self.generation}".strip()
@@ -21,12 +22,15 @@ class Hardware:
         return f"{self.replicas} {name} replicas" if self.replicas > 1 else f"one {name}"
 
 
-def cpu_has_bfloat16() -> bool:
+def _cpu_features() -> set[str]:
     try:
-        features = pathlib.Path("/proc/cpuinfo").read_text().split()
+        return set(pathlib.Path("/proc/cpuinfo").read_text().split())
     except OSError:
-        return False
-    return "avx512_bf16" in features or "amx_bf16" in features
+        return set()
+
+
+def cpu_has_bfloat16() -> bool:
+    return bool(_cpu_features() & {"avx512_bf16", "amx_bf16"})
 
 
 def usable_cores() -> int:
@@ -36,4 +40,10 @@ def usable_cores() -> int:
 
 
 def this_cpu(replicas: int = 1) -> Hardware:
-    return Hardware("cpu", replicas, has_bfloat16=cpu_has_bfloat16(), cores=usable_cores())
+    return Hardware(
+        "cpu",
+        replicas,
+        has_bfloat16=cpu_has_bfloat16(),
+        cores=usable_cores(),
+        has_avx512="avx512f" in _cpu_features(),
+    )

@@ -42,7 +42,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, resample: str, form: Form) -> tf.T
         y = _plain(pool_in(form, x) if resample == "pool" else x, kernel)
         return upsample_in(form, y) if resample == "up" else y
     if kernel.shape[0] == 3:
-        if form.winograd and winograd.pays(x, kernel, resample):
+        if form.winograd and winograd.pays(x, kernel, resample, form.avx512):
             return winograd.convolve(x, kernel, resample, form.slice_bytes)
         if form.cpu_convolutions and not resample:
             if narrow_convolution.pays(kernel):

@@ -33,6 +33,7 @@ class Form:
     muon_on_gram: bool = False  # Muon iterates on each gradient's small Gram matrix.
     cpu_convolutions: bool = False  # Each 3x3 in the way that oneDNN does best. Static batch.
     fused_norm: bool = False  # TensorFlow's one op for batch norm, where there is one replica.
+    avx512: bool = False  # Its cheaper products raise the width from which Winograd's tiles pay.
 
     def for_inference(self) -> "Form":
         """In float32, so that a checkpoint gives the same images wherever it was trained."""
@@ -85,6 +86,7 @@ def _tuned_for_cpu(hardware: Hardware, half: bool) -> Form:
         muon_on_gram=True,
         cpu_convolutions=True,
         fused_norm=True,
+        avx512=hardware.has_avx512,
         slice_bytes=_SLICE_BYTES_PER_CORE * hardware.cores,
     )
 

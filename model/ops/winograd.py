@@ -17,7 +17,7 @@ from model.ops.slices import over_slices, slice_count
 TILE = 4
 _POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)  # And infinity.
 _FEWEST_TILES, _LEAST_WIDTH = 16, 96  # Where it breaks even with oneDNN's direct convolution.
-_LEAST_WIDTH_RESAMPLED = 224  # And with a 3x3 of stride 2, which needs a quarter of the products.
+_LEAST_WIDTH_RESAMPLED = 224  # And with a 3x3 of stride 2 in AVX-512, whose products cost less.
 
 
 class _Transforms(NamedTuple):
@@ -46,14 +46,14 @@ def _transforms(resample: str) -> _Transforms:
     return _Transforms(*(np.kron(matrix, matrix).astype(np.float32) for matrix in along_one_axis))
 
 
-def pays(x: tf.Tensor, kernel: tf.Tensor, resample: str) -> bool:
+def pays(x: tf.Tensor, kernel: tf.Tensor, resample: str, avx512: bool = False) -> bool:
     """Whether the tiles fit, and save more than the transforms of image and kernel cost."""
     batch, height, width, inputs = x.shape
     outputs, stride = kernel.shape[3], 2 if resample == "up" else TILE
     if height % stride or width % stride:
         return False
     tiles = batch * (height // stride) * (width // stride)
-    least = _LEAST_WIDTH_RESAMPLED if resample else _LEAST_WIDTH
+    least = _LEAST_WIDTH_RESAMPLED if resample and avx512 else _LEAST_WIDTH
     return tiles >= _FEWEST_TILES and inputs * outputs >= least * (inputs + outputs) / 2
 
 

@@ -91,6 +91,26 @@ def test_bfloat16_loses_no_more_than_its_rounding(way):
     assert_near(results, with_gradients(convolution_in(TEXTBOOK, resample), *inputs), 0.015)
 
 
+@pytest.mark.parametrize(
+    "has_avx512, width, resample, is_tiled",
+    [
+        (False, 64, "pool", False),
+        (False, 128, "pool", True),
+        (True, 128, "pool", False),
+        (True, 128, "", True),
+        (True, 256, "up", True),
+    ],
+)
+def test_resampling_takes_tiles_from_a_greater_width_with_avx512(
+    has_avx512, width, resample, is_tiled
+):
+    form = choose_form(Config(), Hardware(has_avx512=has_avx512))
+    traced = tf.function(convolution_in(form, resample), autograph=False).get_concrete_function(
+        tf.TensorSpec([4, 8, 8, width]), tf.TensorSpec([3, 3, width, width])
+    )
+    assert is_tiled != any(op.type.startswith("Conv2D") for op in traced.graph.get_operations())
+
+
 def test_winograd_leaves_sizes_that_its_tiles_do_not_fit():
     assert not winograd.pays(tf.zeros([64, 6, 8, 128]), tf.zeros([3, 3, 128, 128]), "")
 

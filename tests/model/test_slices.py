@@ -41,8 +41,8 @@ def test_slices_are_the_fewest_that_are_equal_and_fit(batch, whole, limit, count
 @pytest.mark.portable
 @pytest.mark.parametrize("resample", ["", "up", "pool"])
 def test_a_sliced_winograd_convolution_is_the_direct_one(resample):
-    x = tf.random.stateless_normal([4, 64, 48, 224], [0, 1])
-    kernel = tf.random.stateless_normal([3, 3, 224, 232], [0, 2])
+    x = tf.random.stateless_normal([4, 64, 48, 96], [0, 1])
+    kernel = tf.random.stateless_normal([3, 3, 96, 104], [0, 2])
 
     def convolution_in(form):
         return lambda x, kernel: convolve(x, kernel, resample, form)
