@@ -61,6 +61,8 @@ def choose_size(choices: Choices, data: DataDescription, hardware: Hardware, spe
         choices.choose(f"for {hours:g} hours of this hardware", ch=max(ch, narrowest))
     if hardware.kind == "cpu":
         choices.choose("a small model, for a CPU", ch=architecture.narrow_ch, embedding_size=32)
+        if architecture.grows:
+            choices.choose("width costs little at small sizes", shapes_ch=2 * choices["ch"])
         images = 32 if min(size) <= 64 else recipe.large_cpu_batch
         choices.choose("a small batch, for a CPU", batch_size=round_up(images, parts))
         choices.choose("scoring shares the CPU with training", eval_images=2048)

@@ -9,7 +9,7 @@ from configs.hardware import Hardware
 from configs.size import round_up
 
 Settings = dict[str, Any]
-_CORE_HOURS_FOR_EVERY_OCTAVE = 4
+_CORE_HOURS_FOR_AN_OCTAVE, _CORE_HOURS_FOR_EVERY_OCTAVE = 0.5, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,32 +44,25 @@ def _biggan_rates(settings: Mapping[str, Any], hardware: Hardware) -> Settings:
 def _pyramid_stages(
     settings: Mapping[str, Any], hardware: Hardware
 ) -> list[tuple[float, Settings]]:
-    """Layouts are learnt on pixels, shapes on features, both small, and detail at the end."""
+    """Shapes are learnt at a small size, and detail at the end."""
     sizes = ARCHITECTURES[settings["architecture"]].trained_sizes(settings["resolution"])
     is_cpu, parts = hardware.kind == "cpu", hardware.replicas * settings["accumulation"]
     coarse, *larger = sides = [min(size) for size in sizes]
     core_hours = settings["train_hours"] * hardware.cores
     if is_cpu and core_hours < _CORE_HOURS_FOR_EVERY_OCTAVE:
         larger = larger[:1]  # A short time on fine detail leaves a texture of worms.
+    if is_cpu and 0 < core_hours < _CORE_HOURS_FOR_AN_OCTAVE:
+        larger = []  # And detail on young shapes only sharpens their faults.
     larger = sorted({*larger[:1], *larger[-1:]})
-    # Pixels alone teach little after a few core-minutes.
-    on_pixels = 0.15 if is_cpu and core_hours < 1 else 0.05
-    rest = 0.25 if is_cpu else 0.8
-    on_features = 1 - on_pixels - rest
-    rows = [
-        (on_pixels, coarse, "biggan"),
-        (on_features + rest * (not larger), coarse, "features"),
-        *((rest / len(larger), side, "features") for side in larger),
-    ]
+    rest = (0.25 if is_cpu else 0.8) * bool(larger)
     stages = []
-    for share, side, discriminator in rows:
-        own = {"train_resolution": side * (side < sides[-1]), "discriminator": discriminator}
-        if settings.get("discriminator", "features") == "features":
+    for share, side in [(1 - rest, coarse), *((rest / len(larger), side) for side in larger)]:
+        own: Settings = {"train_resolution": side * (side < sides[-1])}
+        if settings["discriminator"] == "features":
             seen = 96 if is_cpu else max(min(side, 256), 128)
             own |= {"backbone": "efficientnet_lite0", "backbone_resolution": seen}
         if is_cpu:
-            batch = 32 if discriminator == "biggan" else 16 if side < 256 else 8
-            own["batch_size"] = round_up(batch, parts)
+            own["batch_size"] = round_up(16 if side < 256 else 8, parts)
         stages.append((share, own))
     return stages
 
@@ -80,7 +73,8 @@ _EVERY_AUGMENT = ("color", "translation", "cutout")
 RECIPES = {
     "pyramid": Recipe(
         "the pyramid recipe",
-        {"architecture": "pyramid", **_MUON},
+        {"architecture": "pyramid", "enlargement": "sharp", "traits": 16, **_MUON}
+        | {"discriminator": "features"},
         rates=lambda *_: {"g_lr": 5e-4, "d_lr": 2e-3},
         passes_to_memorise=100,
         augmentation={"augment": _EVERY_AUGMENT},

@@ -22,8 +22,8 @@ _SMALLEST_BACKBONE_SIDE = 32
 _WARMUP_STEPS = 200
 
 # What fine-tuning inherits. Without the first, the source's weights would mean something else.
-_ALWAYS = ("resolution", "z_chunk", "norm_epsilon")
-_OF_G = ("ch", "conditioning", "embedding_size", "attention_resolution")
+_ALWAYS = ("resolution", "z_chunk", "norm_epsilon", "enlargement", "traits")
+_OF_G = ("ch", "shapes_ch", "conditioning", "embedding_size", "attention_resolution")
 _OF_D = ("discriminator", "last_layer")
 _OF_A_BACKBONE = ("backbone", "backbone_dir", "backbone_resolution")
 
@@ -152,6 +152,11 @@ def check_config(config: Config) -> None:
         raise UserError(
             f"--architecture={config.architecture} trains at its full size only. Leave out "
             "--train_resolution, or use --recipe=pyramid."
+        )
+    if config.traits > config.z_chunk:
+        raise UserError(
+            f"--traits={config.traits} is more than G's first layer reads of z. "
+            f"Use {config.z_chunk} or fewer, or raise --z_chunk."
         )
     if config.ada_target and not config.augment:
         raise UserError(

@@ -29,6 +29,13 @@ class ModelOptions:
         minimum=0,
     )
     ch: int = option(64, "The width multiplier.", Scope.MODEL, minimum=1, maximum=512)
+    shapes_ch: int = option(
+        0,
+        "For the pyramid: that of G's blocks that draw the shapes. 0: --ch.",
+        Scope.MODEL,
+        minimum=0,
+        maximum=512,
+    )
     attention_resolution: int = option(
         0, "The short side at which G attends, and D (64 at most). 0: none.", Scope.MODEL, minimum=0
     )
@@ -46,6 +53,19 @@ class ModelOptions:
     )
     embedding_size: int = option(
         128, "Width of the shared label embedding.", Scope.MODEL, minimum=1, maximum=4096
+    )
+    enlargement: str = option(
+        "bilinear",
+        "For the pyramid: how a picture is doubled before an octave adds to it.",
+        Scope.MODEL,
+        choices=("bilinear", "sharp"),
+    )
+    traits: int = option(
+        0,
+        "Entries of z that training ties to how real pictures differ.",
+        Scope.MODEL,
+        minimum=0,
+        maximum=32,
     )
     discriminator: str = option(
         "biggan",

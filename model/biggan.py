@@ -23,7 +23,7 @@ from model.ops.resizing import from_patches, to_patches
 from model.weights import Layer, Weight
 
 MakeNorm = Callable[[str, int], ConditionalBatchNorm]
-_UNSPLIT_Z = 128
+_UNSPLIT_Z, _TRAITS_GAIN = 128, 0.5
 
 
 class BigGanGenerator(GeneratorNetwork):
@@ -42,6 +42,8 @@ class BigGanGenerator(GeneratorNetwork):
             condition_size = config.embedding_size + config.z_chunk
         table = Weight("generator/embedding", (label_size, config.embedding_size), "embedding")
         self.embedding = None if per_class else table
+        table = Weight("generator/traits/table", (config.traits, config.embedding_size), "table")
+        self.traits = table if config.traits and not per_class else None
         self.seed_shape = [*geometry.seed, widths[0]]
         self.seed = Linear("generator/seed", seed_inputs, math.prod(self.seed_shape))
 
@@ -95,6 +97,8 @@ class BigGanGenerator(GeneratorNetwork):
         if self.embedding is None:
             return [z, *[labels] * self.depth]
         embedded = labels @ forward[self.embedding]
+        if self.traits:  # So that every block knows them.
+            embedded += _TRAITS_GAIN * z[:, : self.traits.shape[0]] @ forward[self.traits]
         if self.deep:
             return [tf.concat([z, embedded], 1)] * (self.depth + 1)
         first, *chunks = tf.split(z, self.depth + 1, 1)

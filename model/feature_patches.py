@@ -8,7 +8,7 @@ from configs.config import Config
 from model.backbones.base import Backbone
 from model.backbones.table import build_backbone
 from model.forward import Forward
-from model.heads import Head, Outputs, PatchLayer
+from model.heads import Outputs, patch_head
 from model.layers import PatchTrunk
 from model.network import Critic, Sight
 from model.ops.resizing import halved_below
@@ -33,8 +33,8 @@ class FeaturePatchDiscriminator(Critic):
             width = min(max(config.ch * (16 if inputs > 64 else 8), _NARROWEST), _WIDEST)
             pools = min(sides) >= 2 * _SMALLEST_SIDE and not any(side % 2 for side in sides)
             self.trunks[path] = PatchTrunk(path, inputs, [width, width], pools)
-            self.heads.append(Head(PatchLayer(path, width, label_size)))
-            self._channels[path] = inputs
+            self.heads.append(patch_head(path, width, label_size))
+            self._channels[path], self.deepest = inputs, path
             self.largest_activation = max(self.largest_activation, math.prod(sides) * width)
         self.shares = (1 / len(self.heads),) * len(self.heads)
 

@@ -12,6 +12,7 @@ from model.feature_patches import FeaturePatchDiscriminator
 from model.network import Critic, GeneratorNetwork, SideBySide
 from model.projected import ProjectedDiscriminator
 from model.pyramid import PyramidGenerator, pyramid_discriminator
+from model.traits import TraitCritic
 
 # Each network is made from (config, the images' channels, the labels' width).
 MakeCritic = Callable[[Config, int, int], Critic]
@@ -48,9 +49,10 @@ class Gan:
 
 def build_gan(config: Config, data: DataDescription) -> Gan:
     label_size = data.label_size(config.labels)
+    critic = DISCRIMINATORS[config.discriminator](config, data.channels, label_size)
     return Gan(
         NETWORKS[config.architecture][0](config, data.channels, label_size),
-        DISCRIMINATORS[config.discriminator](config, data.channels, label_size),
+        TraitCritic(critic, config.traits, data.channels, label_size) if config.traits else critic,
         (*config.resolution, data.channels),
         label_size,
     )

@@ -145,9 +145,9 @@ CONDITIONINGS: dict[str, Callable[[str, int, int, Config], Term] | None] = {
 class Head(Layer):
     """Shapes: features [B, ...], labels [B, K] -> the outputs of all its terms."""
 
-    def __init__(self, *terms: Term):
+    def __init__(self, path: str, width: int, *terms: Term):
         super().__init__()
-        self.terms = terms
+        self.path, self.width, self.terms = path, width, terms
 
     def __call__(self, forward: Forward, features: tf.Tensor, labels: tf.Tensor) -> Outputs:
         return {k: x for term in self.terms for k, x in term(forward, features, labels).items()}
@@ -157,5 +157,10 @@ def build_head(path: str, width: int, label_size: int, config: Config) -> Head:
     """A last layer and a way of conditioning, as the flags choose them."""
     last_layer = LAST_LAYERS[config.last_layer]
     if conditioning := CONDITIONINGS[config.d_conditioning]:
-        return Head(last_layer(path, width, 0), conditioning(path, width, label_size, config))
-    return Head(last_layer(path, width, label_size))
+        terms = last_layer(path, width, 0), conditioning(path, width, label_size, config)
+        return Head(path, width, *terms)
+    return Head(path, width, last_layer(path, width, label_size))
+
+
+def patch_head(path: str, width: int, label_size: int) -> Head:
+    return Head(path, width, PatchLayer(path, width, label_size))

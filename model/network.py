@@ -13,7 +13,7 @@ from model.weights import Layer, Weight
 
 Sight = dict[str, tf.Tensor]  # What a discriminator's trained layers read. Each is [B, ...].
 IMAGES = "images"
-_EARLY_BLOCKS = 2
+_EARLY_BLOCKS, _FOLLOWED_DECAY = 2, 0.99
 _NEVER_FROZEN = ("/embedding", "/gain", "/shift")
 
 
@@ -81,6 +81,7 @@ class Critic(Layer):
     per_image = True  # No image's verdict depends on the others, as it would with batch norm.
     looks_once = False  # With --reuse_fakes, G's update takes the very sight that D's had.
     backbone: Backbone | None = None  # Its weights come in `Forward.frozen`.
+    deepest = ""  # The key of the backbone's deepest features, if its sight has them.
 
     @property
     def followed(self) -> dict[str, list]:
@@ -89,6 +90,12 @@ class Critic(Layer):
         They too come in `Forward.frozen`.
         """
         return {}
+
+    def follow(self, state: Outputs, means: Outputs, updates: tf.Tensor) -> Outputs:
+        """The next `followed`, from the means that this update observed."""
+        # A plain mean at first, so that the first value is forgotten at once.
+        share = tf.maximum(1 / updates, 1 - _FOLLOWED_DECAY)
+        return {key: state[key] + share * (means[key] - state[key]) for key in self.followed}
 
     def look(self, forward: Forward, images: tf.Tensor) -> Sight:
         """Whatever comes before the first weight that learns."""
@@ -118,7 +125,7 @@ class Critic(Layer):
 
 
 class SideBySide(Critic):
-    """Two discriminators. At most one of them may have a backbone."""
+    """One discriminator or two. At most one of them may have a backbone."""
 
     def __init__(self, *parts: Critic, say: float = 0.5):
         """`say` is the second one's share of the loss."""
@@ -126,12 +133,13 @@ class SideBySide(Critic):
         self.parts = parts
         self.heads = [head for part in parts for head in part.heads]
         self.shares = [
-            x * own for p, own in zip(parts, (1 - say, say), strict=True) for x in p.shares
+            x * own for p, own in zip(parts, (1 - say, say), strict=False) for x in p.shares
         ]
         self.largest_activation = sum(part.largest_activation for part in parts)
         self.per_image = all(part.per_image for part in parts)
         self.looks_once = any(part.looks_once for part in parts)
         self.backbone = next((part.backbone for part in parts if part.backbone), None)
+        self.deepest = max(part.deepest for part in parts)
 
     @property
     def weights(self) -> list[Weight]:

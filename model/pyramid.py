@@ -11,11 +11,11 @@ from configs.config import Config
 from configs.geometry import COARSE_BLOCKS, coarse_size
 from model.biggan import BigGanDiscriminator, BigGanGenerator
 from model.forward import Forward
-from model.heads import Head, Outputs, PatchLayer
+from model.heads import Outputs, patch_head
 from model.layers import Conv, PatchTrunk
 from model.network import IMAGES, Critic, SideBySide, Sight
 from model.ops.convolution import convolve
-from model.ops.resizing import enlarge, halved_below, to_patches
+from model.ops.resizing import enlarge, enlarge_sharply, halved_below, to_patches
 from model.weights import Layer, Weight
 
 _WIDEST, _PATCH, _TILE = 512, 4, 67
@@ -28,7 +28,7 @@ _PAINT_GAIN = 32.0  # Over the width, so that a step of Adam moves the image ali
 class PyramidGenerator(BigGanGenerator):
     """BigGAN's blocks draw shapes, at half the coarse size. Then each octave adds detail.
 
-    It adds to a bilinear enlargement of the image so far, and at first adds nothing. So nothing
+    It adds to an enlargement of the image so far, and at first adds nothing. So nothing
     leaves a grid, and octaves that are new or not yet trained only enlarge the picture.
     """
 
@@ -36,6 +36,7 @@ class PyramidGenerator(BigGanGenerator):
         return _all_widths(config)[:-1][:COARSE_BLOCKS]
 
     def _add_end(self, config: Config, inputs: int, channels: int) -> None:
+        self._enlarge = enlarge_sharply if config.enlargement == "sharp" else enlarge
         self.paint = _Paint("generator/paint", inputs, channels)
         pairs = list(enumerate(itertools.pairwise(_all_widths(config))))[self.depth :]
         self.octaves = [_Octave(f"generator/block{n}", *pair, channels) for n, pair in pairs]
@@ -57,7 +58,7 @@ class PyramidGenerator(BigGanGenerator):
         image = self.paint(forward, x)
         for octave in self.octaves[:octaves]:
             x = forward.run_block(octave, x, conditions[0])
-            image = enlarge(image) + octave.paint(forward, x)
+            image = self._enlarge(image) + octave.paint(forward, x)
         return _open_tanh(image)
 
 
@@ -71,7 +72,10 @@ def _open_tanh(x: tf.Tensor) -> tf.Tensor:
 
 
 def _all_widths(config: Config) -> list[int]:
-    return [min(config.ch * width, _WIDEST) for width in config.geometry.g_widths]
+    return [
+        min(width * (config.shapes_ch * (level < COARSE_BLOCKS) or config.ch), _WIDEST)
+        for level, width in enumerate(config.geometry.g_widths)
+    ]
 
 
 class _Octave(Layer):
@@ -146,7 +150,7 @@ class _DetailDiscriminator(Critic):
         ratio = config.trained_size.height // coarse_size(config.resolution).height
         paths = [f"discriminator/detail{n}" for n in reversed(range(ratio.bit_length() - 1))]
         self.trunks = {path: PatchTrunk(path, _PATCH**2 * channels, widths, True) for path in paths}
-        self.heads = [Head(PatchLayer(path, widths[-1], 0)) for path in paths]
+        self.heads = [patch_head(path, widths[-1], 0) for path in paths]
         self.shares = (1 / len(paths),) * len(paths)
         self.largest_activation = math.prod(config.trained_size) // _PATCH**2 * widths[0]
         self._height = config.trained_size.height

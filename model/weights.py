@@ -16,9 +16,8 @@ import tensorflow as tf
 class Weight:
     name: str  # Its key in every checkpoint.
     shape: tuple[int, ...]
-    role: str = (
-        "kernel"  # kernel, embedding (a row for each label), or bias (all that starts at 0).
-    )
+    # kernel, embedding (a row for each label), table (for each trait), or bias (starts at 0).
+    role: str = "kernel"
     spectral: bool = False
     trained: bool = True
 

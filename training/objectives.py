@@ -1,7 +1,7 @@
 """What each network minimises on one pass over part of one replica's batch."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -13,9 +13,25 @@ from model.gan import Gan
 from model.heads import LOGITS, Head, Outputs
 from model.network import Sight, Verdict
 from model.ops.batches import join, over_slices, slice_count, split, with_gradient
+from model.traits import LOOKS, TRAITS, TraitCritic
 from training.layout import State
 from training.noise import Noise, Purpose
 from training.state import ADA_PROBABILITY, LECAM_ANCHORS
+
+_LIKENESS, _LIKENESS_STEPS, _SIDE_FOR_DETAIL = 0.5, 3000, 128
+
+
+class Pair(NamedTuple):
+    real: Any
+    fake: Any
+
+
+class Brief(NamedTuple):
+    """What the reals of a pass ask of its fakes."""
+
+    z: tf.Tensor
+    sight: Sight  # Of the reals, with any traits.
+    observed: State
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,21 +46,29 @@ class Objectives:
     state: State
     noise: Noise
 
-    def generate(self, g: Forward, labels: tf.Tensor) -> tf.Tensor:
+    def brief(self, d: Forward, reals: tf.Tensor, labels: tf.Tensor) -> Brief:
         z = self.noise.normal(Purpose.LATENTS, [labels.shape[0], self.gan.generator.z_size])
-        return self.gan.generator.in_training(g, z, labels)
+        network, sight = self.gan.discriminator, self._sight(d, reals, Purpose.AUGMENT_REALS)
+        if not isinstance(network, TraitCritic):
+            return Brief(z, sight, {})
+        # A shift changes a picture's looks little, but other augmentation would be its main trait.
+        plain = sight if set(self.config.augment) <= {"translation"} else network.look(d, reals)
+        traits, observed = network.traits(d, plain[LOOKS], labels, z[:, : network.count])
+        z = tf.concat([traits, z[:, network.count :]], 1)
+        return Brief(z, sight | {TRAITS: traits}, observed)
 
     def sight_of_fakes(self, d: Forward, fakes: tf.Tensor) -> Sight:
-        return self._sight(d, fakes, Purpose.AUGMENT_FAKES)
+        return self._sight(d, fakes, self._for_fakes)
 
     def generator_loss(
-        self, d: Forward, fakes: Sight, labels: tf.Tensor, reals: tf.Tensor | None
+        self, d: Forward, fakes: Sight, labels: tf.Tensor, reals: Sight
     ) -> tf.Tensor:
-        """Only a loss that compares needs `reals`."""
-        rivals = [self._sight(d, reals, Purpose.AUGMENT_REALS)] if self._loss.compares else []
+        reals = (
+            reals if self._loss.compares or self.config.traits else {}
+        )  # Else none need be seen.
         slices = self._slices(d, labels.shape[0], views=1)
         if slices == 1:
-            return self._loss_as_seen(d, fakes, labels, *rivals)
+            return self._loss_as_seen(d, fakes, labels, reals)
 
         def one_slice(sight: Sight, *rest: Any) -> tuple[list[tf.Tensor], tf.Tensor]:
             with tf.GradientTape() as tape:
@@ -52,22 +76,20 @@ class Objectives:
                 loss = self._loss_as_seen(d, sight, *rest) / slices
             return tape.gradient(loss, tf.nest.flatten(sight)), loss
 
-        of_fakes, loss = over_slices(one_slice, [fakes, labels, *rivals], slices)
+        of_fakes, loss = over_slices(one_slice, [fakes, labels, reals], slices)
         return with_gradient(loss, fakes, of_fakes)
 
     def discriminator_loss(
-        self, d: Forward, reals: tf.Tensor, fakes: tf.Tensor, sight: Sight, labels: tf.Tensor
+        self, d: Forward, images: Pair, sights: Pair, labels: tf.Tensor
     ) -> tuple[tf.Tensor, State]:
-        """The loss with every regulariser but R1 and R2, its statistics, and what D follows.
-
-        `sight` is that of the fakes.
-        """
+        """The loss with every regulariser but R1 and R2, its statistics, and what D follows."""
         config = self.config
-        views = {"real": self._sight(d, reals, Purpose.AUGMENT_REALS), "fake": sight}
+        views = {"real": sights.real, "fake": sights.fake}
         if config.cr_real:
-            views["other real"] = self._other_view(d, reals, Purpose.AUGMENT_REALS)
+            views["other real"] = self._other_view(d, images.real, Purpose.AUGMENT_REALS)
         if config.cr_fake:
-            views["other fake"] = self._other_view(d, fakes, Purpose.AUGMENT_FAKES)
+            views["other fake"] = self._other_view(d, images.fake, self._for_fakes)
+        views = {name: sights.real | view for name, view in views.items()}  # One set of traits.
         slices = self._slices(d, labels.shape[0], len(views))
         if slices == 1:
             return self._loss_on_views(d, views, labels)
@@ -85,13 +107,11 @@ class Objectives:
         _, (loss, statistics, gradients) = over_slices(one_slice, [labels, *views.values()], slices)
         return with_gradient(loss, dict(d.values), gradients), statistics
 
-    def gradient_penalties(
-        self, d: Forward, reals: tf.Tensor, fakes: tf.Tensor, labels: tf.Tensor
-    ) -> tf.Tensor:
+    def gradient_penalties(self, d: Forward, images: Pair, labels: tf.Tensor) -> tf.Tensor:
         """R1 and R2, whichever are on."""
         sides = [
-            (reals, Purpose.AUGMENT_REALS, self.config.r1_gamma),
-            (fakes, Purpose.AUGMENT_FAKES, self.config.r2_gamma),
+            (images.real, Purpose.AUGMENT_REALS, self.config.r1_gamma),
+            (images.fake, self._for_fakes, self.config.r2_gamma),
         ]
         terms = [
             self._penalty(d, x, labels, purpose, gamma) for x, purpose, gamma in sides if gamma
@@ -112,6 +132,11 @@ class Objectives:
     def _loss(self) -> losses.Loss:
         return losses.LOSSES[self.config.loss]
 
+    @property
+    def _for_fakes(self) -> Purpose:
+        """A fake that is to look like its real is augmented as that is."""
+        return Purpose.AUGMENT_REALS if self.config.traits else Purpose.AUGMENT_FAKES
+
     def _slices(self, d: Forward, batch: int, views: int) -> int:
         """Slices give the same only if D, and every part of the loss, takes each image alone."""
         network = self.gan.discriminator
@@ -123,17 +148,21 @@ class Objectives:
         limit = d.form.slice_bytes and max(d.form.slice_bytes, least)
         return slice_count(batch, 4 * views * batch * network.largest_activation, limit)
 
-    def _loss_as_seen(
-        self, d: Forward, fakes: Sight, labels: tf.Tensor, *rivals: Sight
-    ) -> tf.Tensor:
+    def _loss_as_seen(self, d: Forward, fakes: Sight, labels: tf.Tensor, reals: Sight) -> tf.Tensor:
         network = self.gan.discriminator
+        sights = [reals | fakes, *[reals] * self._loss.compares]  # Fakes take the reals' traits.
         # No joint pass, which would take the reals through the backward pass too.
-        verdicts = [network.judge(d, sight, labels).heads for sight in (fakes, *rivals)]
+        verdicts = [network.judge(d, sight, labels).heads for sight in sights]
         totals = []
         for head, fake, *real in zip(network.heads, *verdicts, strict=True):
             own = [x for term in head.terms for x in term.generator_losses(d, fake, labels)]
             totals.append(sum(own, self._loss.generator(*(x[LOGITS] for x in (fake, *real)))))
-        return network.over_heads(totals)
+        loss = network.over_heads(totals)
+        # It speeds a young G, but pulls towards the mean, and when large draws false texture.
+        if isinstance(network, TraitCritic) and min(self.config.trained_size) < _SIDE_FOR_DETAIL:
+            youth = tf.nn.relu(1 - tf.cast(self.noise.step, tf.float32) / _LIKENESS_STEPS)
+            loss += _LIKENESS * youth * network.unlikeness(d, fakes, reals)
+        return loss
 
     def _loss_on_views(
         self, d: Forward, views: dict[str, Sight], labels: tf.Tensor

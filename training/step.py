@@ -9,14 +9,14 @@ from configs.config import Config
 from input import channels_last
 from model.forward import Forward
 from model.gan import Gan, from_pixels
-from model.losses import LOSSES, orthogonal_gradient
+from model.losses import orthogonal_gradient
 from model.ops.form import Form
 from model.replicas import Replicas
 from plumbing.machine import collector_paused
 from training import state as keys
 from training.layout import EMA, Normalized, Recording, State, layer_values, record
 from training.noise import Noise
-from training.objectives import Objectives
+from training.objectives import Objectives, Pair
 from training.optimizer import accumulate, blend, descend, global_norm
 
 _STATISTICS = (
@@ -28,7 +28,7 @@ _STATISTICS = (
     "gradient_norm/discriminator",
     "gradient_norm/generator",
 )
-_MOMENTS_DECAY, _LECAM_DECAY, _FOLLOWED_DECAY, _ADA_INTERVAL = 0.9, 0.99, 0.99, 4
+_MOMENTS_DECAY, _LECAM_DECAY, _ADA_INTERVAL = 0.9, 0.99, 4
 
 
 class TrainStep:
@@ -107,7 +107,7 @@ class _Update:
         self.g = Normalized(self.layout.generator, state, replicas)
         self.state |= self.g.vectors
         self._kept: Recording | None = None  # G's pass for D's last update, if G's may use it.
-        self._kept_sight: Recording | None = None  # And D's look at those fakes.
+        self._kept_sights: Pair | None = None  # And D's look at those fakes and their reals.
 
     def in_turn(self, labels: tf.Tensor) -> tf.Tensor:
         """Holds G's next pass back until D's last update is done, to need less memory at once."""
@@ -120,42 +120,40 @@ class _Update:
         """Shapes: images [passes, B, H, W, C], labels [passes, B, K]."""
         config = self.config
         d = Normalized(self.layout.discriminator, self.state, self.replicas)
+        # Accumulation holds one pass at a time, so G's update then draws the same fakes again.
+        is_kept = config.reuse_fakes and number + 1 == config.d_steps and config.accumulation == 1
 
         def one_pass(index: Any) -> tuple[State, State]:
             objectives = self._objectives(number, index)
             reals, own_labels = from_pixels(images[index]), labels[index]
-            # Accumulation holds one pass at a time, so G's update then draws the same fakes again.
-            is_kept = config.reuse_fakes and (number + 1, config.accumulation) == (
-                config.d_steps,
-                1,
-            )
+            brief = objectives.brief(self._forward({}), reals, own_labels)
             if is_kept:
-                self._kept = self._record_fakes(objectives, own_labels)
+                self._kept = self._record_fakes(brief.z, own_labels)
                 fakes = self._kept.output
             else:
-                fakes = objectives.generate(self._forward(self.g.values), own_labels)
+                g = self._forward(self.g.values)
+                fakes = self.gan.generator.in_training(g, brief.z, own_labels)
             sight = self._record_sight(objectives, fakes)
             if is_kept and self.gan.discriminator.looks_once:
-                self._kept_sight = sight
+                self._kept_sights = Pair(brief.sight, sight)
+            both, sights = Pair(reals, fakes), Pair(brief.sight, sight.output)
             gradients, statistics = d.gradients(
                 lambda values: objectives.discriminator_loss(
-                    self._forward(values), reals, fakes, sight.output, own_labels
+                    self._forward(values), both, sights, own_labels
                 )
             )
             if config.r1_gamma or config.r2_gamma:
-                gradients = self._add_penalties(gradients, d, objectives, reals, fakes, own_labels)
-            return gradients, statistics
+                gradients = self._add_penalties(gradients, d, objectives, both, own_labels)
+            return gradients, statistics | brief.observed
 
         gradients, statistics = self._average(d, one_pass)
         self.state |= d.vectors
         with tf.name_scope("optimizer"):
             stacks = self.layout.discriminator
             self.state |= descend(config, self.form, self.state, stacks, gradients, config.d_lr)
-        for key in self.gan.discriminator.followed:
-            # A plain mean at first, so that the first value is forgotten at once.
-            updates = tf.cast(self.noise.step, tf.float32) * config.d_steps + number + 1
-            share = tf.maximum(1 / updates, 1 - _FOLLOWED_DECAY)
-            self.state[key] = blend(self.state[key], statistics.pop(key), share)
+        updates = tf.cast(self.noise.step, tf.float32) * config.d_steps + number + 1
+        self.state |= self.gan.discriminator.follow(self.state, statistics, updates)
+        statistics = {name: statistics[name] for name in _STATISTICS if name in statistics}
         if config.lecam:
             means = tf.stack([statistics["logits/real"], statistics["logits/fake"]])
             share = tf.where(self.noise.step < config.lecam_start, 1.0, 1 - _LECAM_DECAY)
@@ -170,13 +168,17 @@ class _Update:
         def one_pass(index: Any) -> tuple[State, State]:
             objectives, own_labels = self._objectives(config.d_steps, index), labels[index]
             drawer = self._objectives(config.d_steps - config.reuse_fakes, index)
-            fakes = self._kept or self._record_fakes(drawer, own_labels)
-            reals = from_pixels(images[index]) if LOSSES[config.loss].compares else None
             looker = drawer if self.gan.discriminator.looks_once else objectives
-            sight = self._kept_sight or self._record_sight(looker, fakes.output)
-            d = self._forward(d_values)
+            d, reals = self._forward(d_values), from_pixels(images[index])
+            if self._kept and self._kept_sights:
+                fakes, (rivals, sight) = self._kept, self._kept_sights
+            else:
+                brief = drawer.brief(d, reals, own_labels)
+                fakes = self._kept or self._record_fakes(brief.z, own_labels)
+                sight = self._record_sight(looker, fakes.output)
+                rivals = (brief if looker is drawer else looker.brief(d, reals, own_labels)).sight
             loss = record(
-                lambda seen: (objectives.generator_loss(d, seen, own_labels, reals), {}),
+                lambda seen: (objectives.generator_loss(d, seen, own_labels, rivals), {}),
                 sight.output,
             )
             gradients = fakes.way_back(sight.way_back(loss.way_back(None)))
@@ -220,12 +222,12 @@ class _Update:
             return share
         return tf.maximum(share, 1 / tf.maximum(config.ema_ramp * tf.cast(step, tf.float32), 1.0))
 
-    def _record_fakes(self, objectives: Objectives, labels: tf.Tensor) -> Recording:
+    def _record_fakes(self, z: tf.Tensor, labels: tf.Tensor) -> Recording:
         """Its statistics are the moments that G's batch norms saw."""
 
         def fakes_of(values: State) -> tuple[tf.Tensor, State]:
             g = self._forward(values)
-            return objectives.generate(g, labels), g.moments
+            return self.gan.generator.in_training(g, z, labels), g.moments
 
         return self.g.record(fakes_of)
 
@@ -237,8 +239,7 @@ class _Update:
         gradients: State,
         d: Normalized,
         objectives: Objectives,
-        reals: tf.Tensor,
-        fakes: tf.Tensor,
+        images: Pair,
         labels: tf.Tensor,
     ) -> State:
         # The penalty differentiates D twice, which the form must allow.
@@ -246,7 +247,7 @@ class _Update:
 
         def penalties(values: State) -> tuple[tf.Tensor, State]:
             forward = Forward(values, form, frozen=self._frozen())
-            return objectives.gradient_penalties(forward, reals, fakes, labels), {}
+            return objectives.gradient_penalties(forward, images, labels), {}
 
         def with_penalty() -> State:
             extra, _ = d.gradients(penalties)

@@ -54,7 +54,8 @@ def transfer(run: RunFolder, gan: Gan, fresh: Arrays, source: Source | None = No
             arrays[own.name + EMA] = value
         taken.add(own.name)
     if config.backbone == source.config.backbone:
-        arrays |= {key: stored[key] for key in gan.discriminator.followed if key in stored}
+        followed = gan.discriminator.followed.keys() & stored.keys()
+        arrays |= {key: stored[key] for key in followed if stored[key].shape == fresh[key].shape}
     _report(gan, taken, source.name)
     log.info(f"  Labels: {labels.summary()}")
     if config.d_warmup_steps >= config.train_steps:

@@ -12,6 +12,7 @@ from configs.backbones import BackboneSpec
 from configs.size import Size
 from model.backbones.base import Backbone, Shapes, product_type
 from model.ops.form import Form
+from model.ops.resizing import bicubic_shares
 
 PATCH_SIDE = 14
 POSITIONS = "embeddings.position_embeddings"
@@ -42,21 +43,10 @@ def positions_for(positions: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """[1, 1 + S * S, D] -> [1, 1 + rows * columns, D]."""
     side = math.isqrt(positions.shape[1] - 1)
     grid = positions[0, 1:].reshape(side, side, -1)
-    grid = np.einsum("iy,yxd->ixd", _bicubic(side, rows), grid)
-    grid = np.einsum("jx,ixd->ijd", _bicubic(side, columns), grid)
+    grid = np.einsum("iy,yxd->ixd", bicubic_shares(side, rows), grid)
+    grid = np.einsum("jx,ixd->ijd", bicubic_shares(side, columns), grid)
     tokens = np.concatenate([positions[0, :1], grid.reshape(rows * columns, -1)])
     return tokens[None].astype(np.float32)
-
-
-def _bicubic(before: int, after: int) -> np.ndarray:
-    """[after, before]: PyTorch's bicubic, which `tf.image.resize` is not."""
-    source = (np.arange(after) + 0.5) * before / after - 0.5
-    taps = np.floor(source)[:, None] + np.arange(-1, 3)  # [after, 4]
-    x, a = np.abs(taps - source[:, None]), -0.75
-    cubic = np.where(x <= 1, ((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4))
-    matrix = np.zeros([after, before])
-    np.add.at(matrix, (np.arange(after)[:, None], taps.clip(0, before - 1).astype(int)), cubic)
-    return matrix
 
 
 def standardize(x: tf.Tensor, epsilon: float) -> tf.Tensor:

@@ -126,7 +126,8 @@ def test_onnx_and_tflite_make_the_sampled_images_in_their_own_runtimes(
     tmp_path, architecture, labels, shape, truncation
 ):
     settings = {"architecture": architecture, "ch": 4, "attention_resolution": 8}
-    settings["attention_resolution"] *= architecture != "pyramid"
+    if architecture == "pyramid":
+        settings |= {"attention_resolution": 0, "traits": 4, "enlargement": "sharp", "shapes_ch": 4}
     run = made_run(tmp_path / "run", labels, *shape, **settings)
     arrays, random = checkpoints.load(run.path, 1), np.random.RandomState(0)
     for name, value in arrays.items():

@@ -12,7 +12,7 @@ from model.forward import Forward
 from model.gan import from_pixels, to_pixels
 from model.ops.cpu_convolution import halving_depthwise
 from model.ops.form import TEXTBOOK, TUNED
-from model.ops.resizing import enlarge
+from model.ops.resizing import enlarge, enlarge_sharply
 from tests.model import reference
 from tests.model.backbones import tiny_backbones  # noqa: F401
 from tests.networks import Stepper, as_tensors, largest_difference, random_values, small_gan
@@ -51,6 +51,20 @@ def test_compiled_enlargement_is_the_same_and_has_no_resizing_op():
     np.testing.assert_allclose(compiled(x), reference.bilinear(x), atol=1e-5)
     graph = compiled.get_concrete_function(x).graph
     assert "ResizeBilinear" not in {op.type for op in graph.get_operations()}
+
+
+def test_a_sharp_enlargement_restores_what_halving_kept_and_drops_a_grid():
+    rows, columns = (
+        np.cos(np.pi * waves * (np.arange(n) + 0.5) / n) for waves, n in [(72, 256), (40, 384)]
+    )
+    large = np.float32(1 + np.outer(rows, columns))[None, :, :, None]
+    halved = np.float32(reference.pool(large))
+    np.testing.assert_allclose(enlarge_sharply(tf.constant(halved)), large, atol=1e-4)
+    assert np.abs(enlarge(halved) - large).max() > 0.3
+    grid = np.float32(np.indices((1, 128, 136, 1)).sum(0) % 2 - 0.5)
+    assert np.abs(enlarge_sharply(tf.constant(grid))[:, 32:-32, 32:-32]).max() < 0.01
+    dot = np.float32(np.arange(9) == 4)[None, :, None, None]
+    assert np.count_nonzero(np.round(enlarge_sharply(tf.constant(dot))[0, :, 0], 6)) == 8
 
 
 def test_compiled_shifts_are_the_same():
@@ -131,17 +145,24 @@ def test_a_stage_trains_its_own_blocks_and_every_discriminator():
 
 def test_one_look_at_the_fakes_serves_both_updates_in_every_form(monkeypatch):
     settings = {**FEATURES, "reuse_fakes": True, "augment": "color,cutout", "adam_epsilon": 1e-2}
+    settings["traits"] = 4
     plain, looks = Stepper(TEXTBOOK, **settings), []
     first = plain.first | gentle_values(plain.gan.generator)
     backbone = plain.gan.discriminator.backbone
     features = backbone.features
     backbone.features = lambda *given: looks.append(1) or features(*given)
     want = plain(first)[0]
-    assert len(looks) == 2
+    assert len(looks) == 3  # The third is at the reals as they are.
     monkeypatch.setattr("training.objectives.slice_count", lambda *sizes: 2)
     sliced = Stepper(dataclasses.replace(TUNED, slice_bytes=1), **settings)(first)[0]
     assert want["generator/seed/kernel/adam_v"].any()
-    for suffix in ("seed/kernel/adam_v", "patches0/conv0/kernel/adam_v", "kernel", "/seen"):
+    for suffix in (
+        "seed/kernel/adam_v",
+        "patches0/conv0/kernel/adam_v",
+        "kernel",
+        "/seen",
+        "/axes",
+    ):
         assert largest_difference(sliced, want, suffix) < 1e-3, suffix
 
 

@@ -31,7 +31,10 @@ EVERY_OPTION = {
 }  # fmt: skip
 
 OTHER_RECIPES = [
-    {"architecture": "biggan_light", "optimizer": "muon", "reuse_fakes": True, "ema_ramp": 0.1},
+    {
+        "architecture": "biggan_light", "optimizer": "muon", "reuse_fakes": True, "ema_ramp": 0.1,
+        "traits": 4,
+    },
     {"discriminator": "projected", "backbone": "dinov2_small", "batch_size": 8},
     {
         "discriminator": "both", "last_layer": "san", "d_conditioning": "d2dce", "batch_size": 8,

@@ -32,7 +32,7 @@ from tests.training.test_replicas import on_replicas
 from training import retention
 from training.layout import layer_values
 from training.noise import Noise
-from training.objectives import Objectives
+from training.objectives import Objectives, Pair
 
 pytestmark = pytest.mark.usefixtures("tiny_backbones")
 
@@ -71,6 +71,7 @@ def test_each_flag_offers_what_its_table_has():
     [
         ({"backbone": "resnet50"}, "--backbone=resnet50 does nothing"),
         ({"discriminator": "both", "backbone_resolution": 16}, "32 or more"),
+        ({"traits": 21}, "20 or fewer"),
         ({"discriminator": "projected", "freeze_d": 1}, "always frozen"),
         ({"d_conditioning": "d2dce", "labels": "attributes"}, "--labels is attributes"),
     ],
@@ -99,7 +100,8 @@ def test_whatever_couples_images_is_neither_sliced_nor_joined(monkeypatch):
     network.features = lambda d, x: batches.append(len(x["images"])) or features(d, x)
     images, labels = tf.zeros([4, 16, 16, 3]), tf.one_hot([0, 1, 2, 0], 3)
     d = dataclasses.replace(d, form=SLICED)
-    objectives.discriminator_loss(d, images, images, objectives.sight_of_fakes(d, images), labels)
+    sight = objectives.sight_of_fakes(d, images)
+    objectives.discriminator_loss(d, Pair(images, images), Pair(sight, sight), labels)
     assert batches == [4, 4]
     monkeypatch.setitem(LOSSES, "hinge", dataclasses.replace(LOSSES["hinge"], per_image=False))
     assert slices(*objectives_of(Stepper())) == 1
@@ -154,7 +156,8 @@ def test_r1_and_r2_are_the_squared_slopes_and_g_s_loss_compares_with_the_reals()
     stepper = Stepper(loss="relativistic", r1_gamma=2, r2_gamma=6, r1_interval=1)
     objectives, g, d = objectives_of(stepper)
     reals, labels = from_pixels(stepper.batch[0]), tf.constant(stepper.batch[1])
-    fakes = objectives.generate(g, labels)
+    brief = objectives.brief(d, reals, labels)
+    fakes = stepper.gan.generator(g, brief.z, labels)
 
     def logits_and_squared_slope(images):
         with tf.GradientTape() as tape:
@@ -163,11 +166,11 @@ def test_r1_and_r2_are_the_squared_slopes_and_g_s_loss_compares_with_the_reals()
         return logits.numpy(), np.square(tape.gradient(logits, images)).sum() / len(images)
 
     (real, at_reals), (fake, at_fakes) = map(logits_and_squared_slope, (reals, fakes))
-    penalties = objectives.gradient_penalties(d, reals, fakes, labels)
+    penalties = objectives.gradient_penalties(d, Pair(reals, fakes), labels)
     np.testing.assert_allclose(penalties, at_reals + 3 * at_fakes, 1e-4)
     want = np.log1p(np.exp(real - fake)).mean()
     sight = objectives.sight_of_fakes(d, fakes)
-    np.testing.assert_allclose(objectives.generator_loss(d, sight, labels, reals), want, 1e-4)
+    np.testing.assert_allclose(objectives.generator_loss(d, sight, labels, brief.sight), want, 1e-4)
     with_r2, without = (Stepper(r2_gamma=gamma)()[0] for gamma in (10, 0))
     assert largest_difference(with_r2, without, "discriminator/block0/conv1/kernel/adam_v") > 1e-2
 

@@ -11,7 +11,7 @@ from model.ops.form import TEXTBOOK, TUNED
 from tests.networks import Stepper, as_tensors, largest_difference, random_batch
 from training.layout import layer_values
 from training.noise import Noise, Purpose
-from training.objectives import Objectives
+from training.objectives import Objectives, Pair
 from training.optimizer import accumulate, adam
 
 D_KERNEL, G_KERNEL = "discriminator/block1/conv1/kernel", "generator/block1/conv1/kernel"
@@ -183,8 +183,8 @@ def test_consistency_adds_each_side_s_squared_change():
     objectives, d = discriminator_of(stepper)
     reals, fakes = (from_pixels(random_batch(stepper.gan, 4, seed)[0]) for seed in (1, 2))
     labels = tf.constant(stepper.batch[1])
-    sight = objectives.sight_of_fakes(d, fakes)
-    loss, statistics = objectives.discriminator_loss(d, reals, fakes, sight, labels)
+    sights = Pair(objectives.brief(d, reals, labels).sight, objectives.sight_of_fakes(d, fakes))
+    loss, statistics = objectives.discriminator_loss(d, Pair(reals, fakes), sights, labels)
     changes = [
         stepper.gan.discriminator(d, objectives._seen(x, purpose), labels)
         - stepper.gan.discriminator(d, x, labels)
