@@ -2,8 +2,8 @@
 
 A real run of the `jax` engine, with its input, summaries, checkpoints, grids and scores. Only the
 chip's work is a stand-in: it takes and returns the real state, and its results are ready after the
-roofline's time for a v5e. Transfers are copies in memory, and not over PCIe. A stage begins by
-tracing the real step, but nothing compiles it. Other flags go to the run. It needs an idle machine.
+roofline's time for a v5e. Transfers are copies in memory, and not over PCIe. Each stage's real
+step is traced, but nothing compiles it. Other flags go to the run. It needs an idle machine.
 """
 
 import argparse
@@ -126,7 +126,7 @@ def main() -> None:
     os.environ.update(JAX_NUM_CPU_DEVICES=str(flags.chips), JAX_PLATFORMS="cpu")
     load_tensorflow()
     from configs.hardware import Hardware
-    from evaluation.scoring.background import BackgroundScorer
+    from evaluation.watcher import CheckpointWatcher
     from training import jax_batches, jax_mesh, jax_program, jax_runtime
 
     chip, compile_step = _Chip(Accelerator("v5e", flags.chips)), jax_mesh.compile_step
@@ -137,7 +137,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(jax_runtime, "hardware_of", lambda devices: v5e),
         mock.patch.object(jax_program, "export_step", chip.exported),
-        mock.patch.object(BackgroundScorer, "finish"),  # The chip's work is over by then.
+        mock.patch.object(CheckpointWatcher, "finish"),  # The chip's work is over by then.
         mock.patch.object(jax_batches, "picker", picker),
         mock.patch.object(jax_batches, "spare_bytes", lambda *_: 0 if flags.stream else 8 << 30),
         mock.patch.object(jax_mesh, "compile_step", lambda *all: chip.running(compile_step(*all))),

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 
 from configs.architectures import ARCHITECTURES
 from configs.config import Config
-from configs.recipes import Settings
+from configs.hardware import Hardware
+from configs.recipes import RECIPES, Settings
 
 LAST_STEP = 2**31 - 1
 # On the reference core, an EPYC's with bfloat16: a real image of 64 px at ch 8, and the backbone's.
@@ -62,6 +63,37 @@ def to_length(plan: Plan, config: Config, step: int, images_seen: int, seconds: 
     if config.train_steps <= step:
         return (*plan[:-1], dataclasses.replace(plan[-1], until=config.train_steps))
     return stretched(plan, step, [1] * len(plan), config.train_steps - step)
+
+
+def with_later_sizes(
+    plan: Plan, config: Config, hours_before: float, hardware: Hardware, step: int
+) -> tuple[Plan, Config]:
+    """Gives the end of the time to the sizes for which `hours_before` were too few.
+
+    A run whose size is not the recipe's own choice for those hours keeps it.
+    """
+
+    def sizes(hours: float) -> list[tuple[float, Config]]:
+        shares = RECIPES[config.recipe].stages(vars(config) | {"train_hours": hours}, hardware)
+        sides = [(share, own.get("train_resolution", 0)) for share, own in shares]
+        return [(share, dataclasses.replace(config, train_resolution=x)) for share, x in sides]
+
+    later = [one for one in sizes(config.train_hours) if one[1].trained_size > config.trained_size]
+    if not later or sizes(hours_before)[-1][1].trained_size != config.trained_size:
+        return plan, config
+    costs = [stage.seconds for stage in plan]
+    left = sum(count * cost for count, cost in zip(steps_left(plan, step), costs, strict=True))
+    wanted = sum(share for share, _ in later)
+    taken = min(3600 * config.train_hours * wanted, left)
+    stages = [
+        dataclasses.replace(x, settings={"train_resolution": config.train_resolution} | x.settings)
+        for x in stretched(plan, step, costs, left - taken)
+    ]
+    for share, larger in later:
+        seconds = costs[-1] * guessed_seconds(larger, 1) / guessed_seconds(config, 1)
+        until = stages[-1].until + math.ceil(taken * share / wanted / seconds)
+        stages.append(Stage(until, {"train_resolution": larger.train_resolution}, seconds))
+    return (*stages[:-1], dataclasses.replace(stages[-1], settings={})), larger
 
 
 def steps_left(plan: Plan, step: int) -> list[int]:

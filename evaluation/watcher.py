@@ -15,7 +15,7 @@ from plumbing.errors import Failure, UserError
 from records.dataset import Dataset
 from training import checkpoints, events
 from training.collapse import Alarm, unanswered_alarm
-from training.devices import on_this_host
+from training.devices import Placement, on_this_host
 from training.run import RunFolder, open_run
 from training.state import Arrays
 
@@ -26,10 +26,19 @@ _SECONDS_PER_SEARCHED_IMAGE = 0.004
 
 
 class CheckpointWatcher:
-    """With `shares_cpu`, training runs on the cores that score, so scoring takes rests."""
+    """With `shares_cpu`, training runs on the cores that score, so scoring takes rests.
 
-    def __init__(self, run: RunFolder, dataset: Dataset, shares_cpu: bool = False):
-        self._run, self._dataset = run, dataset
+    What follows the last step runs on `at_the_end`.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        dataset: Dataset,
+        shares_cpu: bool = False,
+        at_the_end: Placement = None,
+    ):
+        self._run, self._dataset, self._at_the_end = run, dataset, at_the_end
         self._scorer = (
             None
             if run.config.mode == "train"
@@ -84,6 +93,8 @@ class CheckpointWatcher:
     def seconds_to_finish(self) -> float:
         """A rough guess at `finish`, from the last checkpoint."""
         scoring = self._scorer.seconds_per_score if self._scorer else 0.0
+        if self._at_the_end:
+            scoring = min(scoring, _SECONDS_TO_SCORE_A_STOP / 2)
         searching = _SECONDS_PER_SEARCHED_IMAGE * self._run.data.count * self._searches
         return self._seconds_to_inspect + 2 * scoring + searching
 
@@ -117,10 +128,10 @@ class CheckpointWatcher:
         if last not in self._history.get(health.VARIETY, {}):  # A stop saves, and no more.
             alarm = on_this_host(lambda: self.inspect(last, checkpoints.load(run.path, last)))
         if self._scorer:
-            self._scorer.finish(None if is_complete else _SECONDS_TO_SCORE_A_STOP)
+            self._scorer.finish(None if is_complete else _SECONDS_TO_SCORE_A_STOP, self._at_the_end)
         if alarm := alarm or self.take_alarm():
             log.warning(f"{alarm}. The run may have collapsed: try --checkpoint=best.")
-        report = refresh_report(run, search=is_complete and self._searches)
+        report = refresh_report(run, search=is_complete and self._searches, on=self._at_the_end)
         log.info(f"Samples: {grid.grid_path(run, last)}\nReport:  {report}")
 
     def _replanned(self) -> RunFolder:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from configs.hardware import Hardware
 from configs.resolve import refitted
-from configs.stages import to_length, without
+from configs.stages import to_length, with_later_sizes, without
 from evaluation.watcher import CheckpointWatcher
 from launch.options import Ready, explained
 from launch.pace import Pace, describe, seconds_left, speed_of
@@ -45,7 +45,8 @@ def run_training(
     run.save(dataset)
     with logging_to(run.path, [*said, *said_here]):
         _announce(run, engine.hardware, step)
-        with CheckpointWatcher(run, dataset, shares_cpu=engine.hardware.kind == "cpu") as watcher:
+        shares_cpu = engine.hardware.kind == "cpu"
+        with CheckpointWatcher(run, dataset, shares_cpu, engine.idle_devices()) as watcher:
             stop.seconds_to_finish = watcher.seconds_to_finish
             pace = Pace(run, deadline, watcher.seconds_to_finish)
             train(run, dataset, start.pop(), engine, watcher, held, stop, pace)
@@ -84,11 +85,15 @@ def _to_its_length(
         left += total - 3600 * before.config.train_hours
     elif total:  # Its steps so far were not timed, and count as what they are guessed to take.
         left = total - (sum(seconds_left(plan, 0)) - left) / speed_of(hardware)
-    run = run.with_plan(to_length(plan, run.config, step, images, left))
+    plan, hours = to_length(plan, run.config, step, images, left), before.config.train_hours
+    if 0 < hours < run.config.train_hours and "train_resolution" not in ready.options.given:
+        plan, config = with_later_sizes(plan, run.config, hours, hardware, step)
+        run = dataclasses.replace(run, config=config)
+    run = run.with_plan(plan)
     if run.config.train_steps > before.config.train_steps:
         config, reasons = refitted(run.config, run.follows, run.data)
         run = dataclasses.replace(run, config=config)
         if reasons:
             log.info("\n".join(["For the new length:", *explained(config, reasons)]))
-    is_as_before = run.config.train_hours == before.config.train_hours
+    is_as_before = run.config.train_hours == hours
     return run, (time.monotonic() if is_as_before else began) + left

@@ -13,7 +13,7 @@ from configs.hardware import Hardware
 from input import input_fn
 from records.dataset import Dataset
 from training.backbone import backbone_for
-from training.devices import float32_products
+from training.devices import Placement, float32_products
 from training.run import RunFolder
 from training.state import GLOBAL_STEP, IMAGES_SEEN, Arrays
 from training.step import TrainStep
@@ -33,6 +33,7 @@ class Stint:
     dataset: Dataset
     step: TrainStep
     start: Arrays
+    following: "Stint | None" = None  # The next stage's, with only counters for its `start`.
 
     @property
     def first_step(self) -> int:
@@ -123,7 +124,7 @@ def is_from_input(error: tf.errors.OpError) -> bool:
 class Engine:
     """Places the state, feeds batches, runs the steps that the loop asks for, fetches the state.
 
-    It keeps nothing of a stint, so the next may have another step.
+    It keeps no state of a stint, so the next may have another step.
     """
 
     hardware: Hardware
@@ -135,6 +136,10 @@ class Engine:
 
     def drive(self, stint: Stint, loop: HostLoop) -> None:
         raise NotImplementedError
+
+    def idle_devices(self) -> Placement:
+        """Where this process alone may sample once training is over."""
+        return None
 
     def agree(self, values: Sequence[int]) -> list[int]:
         """The largest of each value over the training processes, which all must call this."""

@@ -1,7 +1,11 @@
 """Drives the step with JAX: any TPU or pod, GPUs or CPUs, with a process for each host."""
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,12 +14,16 @@ import tensorflow as tf
 from jax.experimental import multihost_utils
 
 from configs.config import Config
+from plumbing.console import same_log
 from training import jax_batches, jax_mesh, jax_program, jax_runtime
+from training.devices import Placement
 from training.engine import Engine, HostLoop, ReadState, Stint
+from training.jax_devices import JaxDevices
 from training.state import Arrays
 from training.workers import jax_cluster
 
-_STEPS_AHEAD = 4  # Queued on the devices, each with its batch, so that they never wait for Python.
+_STEPS_AHEAD = 16  # Queued on the devices, each with its batch, so that they never wait for Python.
+_SWITCH_SECONDS = 0.0002
 
 
 def _placed(value: np.ndarray, sharding: jax.sharding.Sharding) -> jax.Array:
@@ -23,10 +31,32 @@ def _placed(value: np.ndarray, sharding: jax.sharding.Sharding) -> jax.Array:
     return jax.make_array_from_callback(value.shape, sharding, lambda part: np.array(value[part]))
 
 
+@contextlib.contextmanager
+def _taking_turns_quickly() -> Iterator[None]:
+    """Beside a thread that runs Python, each call into JAX would wait 5 ms to get the GIL back."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)
+
+
+def _shares(stint: Stint) -> tf.data.Dataset:
+    hosts = jax.process_count()
+    return stint.batches(stint.run.config.reals_per_step // hosts, jax.process_index(), hosts)
+
+
+def _identity(stint: Stint) -> tuple[Config, int]:
+    """Of its step. A stage's end may move."""
+    return dataclasses.replace(stint.run.config, train_steps=1), stint.step.rollbacks
+
+
 class JaxEngine(Engine):
     def __init__(self, devices: Sequence[Any], is_chief: bool = True):
         self.hardware, self.is_chief = jax_runtime.hardware_of(devices), is_chief
         self._mesh = jax_mesh.mesh_of(devices)
+        self._ahead: dict[tuple[Config, int], Future[jax.stages.Compiled]] = {}
 
     @classmethod
     def start(cls, config: Config) -> "JaxEngine":
@@ -38,21 +68,31 @@ class JaxEngine(Engine):
         return engine
 
     def drive(self, stint: Stint, loop: HostLoop) -> None:
-        with jax_runtime.explained():
-            self._drive(stint, loop)
+        """The next stage's step is traced and compiled while this one trains."""
+        compiler = ThreadPoolExecutor(1, initializer=same_log())
+        with jax_runtime.explained(), _taking_turns_quickly(), compiler:
+            ready, self._ahead = self._ahead.get(_identity(stint)), {}
+            step = ready.result() if ready else self._compile(stint)
+            if following := stint.following:
+                self._ahead[_identity(following)] = compiler.submit(self._compile, following)
+            self._drive(stint, step, loop)
 
-    def _drive(self, stint: Stint, loop: HostLoop) -> None:
-        layout, hosts = stint.step.layout, jax.process_count()
-        shares = stint.batches(stint.run.config.reals_per_step // hosts, jax.process_index(), hosts)
-        exported = jax_program.export_step(stint.step, shares.element_spec[0].shape[1:])
+    def idle_devices(self) -> Placement:
+        is_free = self.hardware.kind != "cpu" and jax.process_count() == 1
+        return JaxDevices(list(self._mesh.devices)) if is_free else None
+
+    def _compile(self, stint: Stint) -> jax.stages.Compiled:
+        exported = jax_program.export_step(stint.step, _shares(stint).element_spec[0].shape[1:])
         sharded = jax_program.sharded_places(stint.step)
         with jax_runtime.remembering_programs():
-            step = jax_mesh.compile_step(exported, self._mesh, sharded)
-        whole = jax_mesh.whole(self._mesh)
+            return jax_mesh.compile_step(exported, self._mesh, sharded)
+
+    def _drive(self, stint: Stint, step: jax.stages.Compiled, loop: HostLoop) -> None:
+        layout, whole = stint.step.layout, jax_mesh.whole(self._mesh)
         state = list(map(_placed, stint.take_state().values(), step.output_shardings[0]))
         number = _placed(np.array(loop.done, np.int32), whole)
         # Only the chief reads the state, and it cannot fetch other hosts' parts by itself.
-        is_scattered = bool(sharded) and hosts > 1
+        is_scattered = stint.run.config.shard_state and jax.process_count() > 1
         gather = jax.jit(lambda values: values, out_shardings=whole)
         self.agree([0])  # One host may have found the program in its cache, and another not.
 
@@ -67,7 +107,7 @@ class JaxEngine(Engine):
             return read_state
 
         spare = jax_batches.spare_bytes(self._mesh, step)
-        batches = jax_batches.on_devices(stint, shares, self._mesh, spare)
+        batches = jax_batches.on_devices(stint, _shares(stint), self._mesh, spare)
         for count in loop:
             history: list[jax.Array] = []
             try:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
 import tensorflow as tf
 
 from model.gan import build_gan
@@ -21,7 +22,7 @@ from training.monitor import ChiefMonitor, Inspector, Replan, Watcher, WorkerMon
 from training.resume import latest_state, state_at
 from training.run import RunFolder, open_run
 from training.signals import Stop
-from training.state import GLOBAL_STEP, Arrays
+from training.state import GLOBAL_STEP, IMAGES_SEEN, Arrays
 from training.step import TrainStep
 
 # The chief's orders to the other processes: [_TRAIN, step] or [_LEAVE, exit code].
@@ -55,7 +56,7 @@ def train(
                 start = latest_state(run)
                 alarm, saved = _rewind(run, watcher, start), int(start[GLOBAL_STEP])
                 continue
-            stint = _stint(run.at(saved), dataset, start or latest_state(run), engine)
+            stint = _stint(run, saved, dataset, start or latest_state(run), engine)
             start = {}  # The engine frees it, and the next stage reads its own.
             engine.agree([_TRAIN, saved])
             monitor = ChiefMonitor(stint, engine, inspector, claim, stop, replan)
@@ -82,10 +83,13 @@ def _rewind(run: RunFolder, watcher: Watcher, start: Arrays) -> Alarm | None:
     return None if run.config.on_collapse == "warn" else alarm
 
 
-def _stint(run: RunFolder, dataset: Dataset, start: Arrays, engine: Engine) -> Stint:
-    gan, form = build_gan(run.config, run.data), choose_form(run.config, engine.hardware)
-    step = TrainStep(run.config, gan, form, len(read_rollbacks(run.path)))
-    return Stint(run, dataset, step, start)
+def _stint(run: RunFolder, first: int, dataset: Dataset, start: Arrays, engine: Engine) -> Stint:
+    stage, following = run.at(first), None
+    gan, form = build_gan(stage.config, run.data), choose_form(stage.config, engine.hardware)
+    step = TrainStep(stage.config, gan, form, len(read_rollbacks(run.path)))
+    if (end := stage.config.train_steps) < run.config.train_steps:
+        following = _stint(run, end, dataset, {IMAGES_SEEN: np.array(0)}, engine)
+    return Stint(stage, dataset, step, start, following)
 
 
 def follow_chief(run_dir: str, engine: Engine, stop: Stop) -> int:
@@ -96,7 +100,7 @@ def follow_chief(run_dir: str, engine: Engine, stop: Stop) -> int:
             if order == _LEAVE:
                 return number
             run = open_run(run_dir)
-            stint = _stint(run.at(number), run.open_dataset(), state_at(run, number), engine)
+            stint = _stint(run, number, run.open_dataset(), state_at(run, number), engine)
             log.info(f"Training from step {number}; the chief reports.")
             engine.train(stint, WorkerMonitor(engine, stop))
 

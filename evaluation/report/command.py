@@ -12,6 +12,7 @@ from plumbing.console import log
 from plumbing.errors import UserError
 from plumbing.outputs import Files
 from training import checkpoints
+from training.devices import Placement
 from training.run import RunFolder
 
 REPORT_FILE = "report.html"
@@ -37,14 +38,14 @@ def report(run: RunFolder) -> str:
     return page.paths[0]
 
 
-def refresh_report(run: RunFolder, *, search: bool = False) -> str:
+def refresh_report(run: RunFolder, *, search: bool = False, on: Placement = None) -> str:
     """Writes the run's report.html, unless it was edited, and returns its path. For any thread.
 
     Without `search` it runs no network and reads no data, and shows the last search for copies.
     """
     path, found = (
         run.file(REPORT_FILE),
-        _search(run, keep=True) if search else copying.last_search(run),
+        _search(run, True, on) if search else copying.last_search(run),
     )
     with _rendering:
         try:
@@ -58,9 +59,9 @@ def refresh_report(run: RunFolder, *, search: bool = False) -> str:
     return path
 
 
-def _search(run: RunFolder, keep: bool) -> bytes:
+def _search(run: RunFolder, keep: bool, on: Placement = None) -> bytes:
     try:
-        png = copying.search(run, checkpoints.find_step(run.path, run.config.checkpoint))
+        png = copying.search(run, checkpoints.find_step(run.path, run.config.checkpoint), on)
     except (UserError, OSError, tf.errors.OpError) as error:  # The rest is still worth having.
         log.warning(f"The report leaves out the search for copies. {error}")
         return b""

@@ -10,6 +10,7 @@ from evaluation.copies.training_set import TrainingSet, shrunk
 from evaluation.report.markup import embed, text
 from evaluation.sampler import Sampler
 from plumbing import storage
+from training.devices import Placement
 from training.run import RunFolder
 
 FILE = "neighbours.png"
@@ -19,9 +20,9 @@ _SEED = 2**31 + 3  # Beyond any --seed.
 _FACTS = "copies"
 
 
-def search(run: RunFolder, step: int) -> bytes:
+def search(run: RunFolder, step: int, on: Placement = None) -> bytes:
     """A PNG of the closest matches. The numbers travel inside it, so that the two cannot part."""
-    data, sampler = TrainingSet(run), Sampler(run)
+    data, sampler = TrainingSet(run), Sampler(run, on)
     sampler.load(step)
     count = int(np.clip(data.count, _FEWEST, _MOST))
     z, labels, size = sampler.latents(count, _SEED), sampler.labels(count), sampler.batch_size

@@ -16,6 +16,7 @@ from plumbing.cancellation import Cancelled, cancel_on, stop_if_cancelled
 from plumbing.console import log, same_log
 from plumbing.errors import Failure
 from training import checkpoints
+from training.devices import Placement
 from training.run import RunFolder
 
 OnScored = Callable[[int, dict[str, float]], None]
@@ -42,12 +43,17 @@ class BackgroundScorer:
         if self._run.config.metrics and time.monotonic() >= self._scored_at + rest:
             self._hand_over(step, is_last=False)
 
-    def finish(self, most_seconds: float | None = None) -> None:
-        """Scores the last checkpoint, plots it and prints the table."""
+    def finish(self, most_seconds: float | None = None, on: Placement = None) -> None:
+        """Scores the last checkpoint, plots it and prints the table.
+
+        Devices that are free by now do not wait for a score that the host has begun.
+        """
         steps = checkpoints.list_steps(self._run.path)
         if not self._run.config.metrics or not steps:
             return
-        thread = self._hand_over(steps[-1], is_last=True)
+        if on:
+            self.cancel()
+        thread = self._hand_over(steps[-1], is_last=True, on=on)
         try:
             thread.join(most_seconds)
             if thread.is_alive():
@@ -65,16 +71,18 @@ class BackgroundScorer:
                 pass  # A write that had begun is now over, and no other will begin.
             thread.join(_SECONDS_TO_STOP)
 
-    def _hand_over(self, step: int, is_last: bool) -> threading.Thread:
+    def _hand_over(self, step: int, is_last: bool, on: Placement = None) -> threading.Thread:
         if not self._thread:
             self._jobs, self._cancelled = _Jobs(), threading.Event()
-            own = self._jobs, self._cancelled, same_log()
+            own = self._jobs, self._cancelled, same_log(), on
             self._thread = threading.Thread(target=self._work, args=own, name="scorer", daemon=True)
             self._thread.start()
         self._jobs.put((step, is_last))
         return self._thread
 
-    def _work(self, jobs: _Jobs, cancelled: threading.Event, join_log: Callable[[], None]) -> None:
+    def _work(
+        self, jobs: _Jobs, cancelled: threading.Event, join_log: Callable[[], None], on: Placement
+    ) -> None:
         join_log()
         cancel_on(cancelled)
         scorer, is_last = None, False
@@ -83,9 +91,10 @@ class BackgroundScorer:
                 step, is_last = jobs.get()
                 stop_if_cancelled()
                 if not (is_last or jobs.empty()):
+                    log.info(f"Step {step} gets no score: a later one is waiting.")
                     continue
                 try:
-                    scorer = scorer or Scorer(self._run, is_training=True)
+                    scorer = scorer or Scorer(self._run, on, is_training=True)
                     self._score(scorer, step, is_last)
                     if is_last:
                         self._conclude(scorer, step)

@@ -15,7 +15,9 @@ from configs.option import spell
 from configs.presets import PRESETS
 from configs.resolve import Parent, check_config, resolve
 from configs.size import Size
+from configs.stages import to_length, with_later_sizes
 from launch.options import Options
+from launch.pace import seconds_left
 from plumbing.errors import UserError
 from tests.networks import description
 from tests.support import ROOT, tiny_run
@@ -235,6 +237,7 @@ def test_any_other_flag_changes_its_own_value_alone(preset, recipe, flag):
         ((256, 384), TPU, 1, [64, 128, 256]),
         ((1024, 1024), TPU, 1, [64, 128, 1024]),
         ((192, 192), Hardware(), 1, [96, 192]),
+        ((256, 256), Hardware(), 0.2, [64]),
         ((256, 256), Hardware(), 1, [64, 128]),
         ((256, 256), Hardware(cores=8), 1, [64, 128, 256]),
     ],
@@ -243,11 +246,30 @@ def test_large_pictures_are_learnt_small_first(size, hardware, hours, sides, giv
     config, _, plan = resolve(
         given | {"train_hours": hours}, None, description(size=size), hardware
     )
-    first, *later = stages = [stage.of(config) for stage in plan]
+    stages = [stage.of(config) for stage in plan]
     assert list(dict.fromkeys(min(stage.trained_size) for stage in stages)) == sides
-    assert config.resolution == size and not first.has_backbone
-    assert all(stage.has_backbone == ("discriminator" not in given) for stage in later)
+    assert config.resolution == size and config.traits == 16
+    assert all(stage.has_backbone == ("discriminator" not in given) for stage in stages)
     assert all(stage.pass_batch(hardware.replicas) for stage in stages)
+
+
+@pytest.mark.parametrize(
+    "before, hours, given, sides, minutes",
+    [
+        (1 / 3, 1, {}, [64, 128], [25, 15]),
+        (1 / 3, 0.4, {}, [64], [4]),
+        (1, 8, {}, [64, 128, 256], [0, 360, 60]),
+        (1, 8, {"train_resolution": 64}, [64], [420]),
+    ],
+)
+def test_more_hours_bring_the_sizes_that_fewer_left_out(before, hours, given, sides, minutes):
+    data = description(size=(256, 256))
+    config, _, plan = resolve(given | {"train_hours": before}, None, data, Hardware(cores=1))
+    config, step = dataclasses.replace(config, train_hours=hours), plan[-1].until
+    plan = to_length(plan, config, step, 0, 3600 * (hours - before))
+    plan, config = with_later_sizes(plan, config, before, Hardware(cores=1), step)
+    assert [min(stage.of(config).trained_size) for stage in plan] == sides
+    assert [x / 60 for x in seconds_left(plan, step)] == pytest.approx(minutes, abs=0.1)
 
 
 @pytest.mark.parametrize("count, augment", [(3000, 1), (300, 3)])

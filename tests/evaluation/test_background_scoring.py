@@ -15,6 +15,7 @@ from tests.evaluation.scoring_support import (
     said,
     sampler,
 )
+from training.devices import Devices
 from training.run import open_run
 
 pytestmark = pytest.mark.usefixtures("sampler", "said")
@@ -51,9 +52,28 @@ def test_a_scorer_that_falls_behind_takes_the_newest(tmp_path, sampler, said):
     scorer.finish()
     assert scored_steps(run) == list(heard) == [20, 140]
     assert heard[140]["swd"] == scores.read_scores(run.path)[-1]["swd"]
-    table = [line.split()[0] for line in said.messages[4:8]]
+    assert "Step 90 gets no score" in said.text
+    table = [line.split()[0] for line in said.messages[5:9]]
     assert table == ["Reals", "Reals2", "140", "20"]
     assert storage.exists(run.file("distributions.png"))
+
+
+def test_free_devices_take_the_last_score_and_do_not_wait_for_the_host(
+    tmp_path, sampler, monkeypatch
+):
+    monkeypatch.setattr(background, "_SECONDS_TO_STOP", 0)
+    run, chip, placements, real = make_run(tmp_path), Devices(), [], background.Scorer
+    monkeypatch.setattr(
+        background, "Scorer", lambda run, on, **how: placements.append(on) or real(run, on, **how)
+    )
+    sampler.on_generate = gate = Gate(20)
+    scorer = BackgroundScorer(run, lambda step, values: None)
+    scorer.submit(20)
+    assert gate.reached.wait(30)
+    scorer.finish(on=chip)
+    gate.opened.set()
+    gate.thread.join(30)
+    assert (placements, scored_steps(run)) == ([None, chip], [140])
 
 
 def test_a_failure_is_reported_and_the_last_checkpoint_is_still_scored(tmp_path, sampler, said):
