@@ -15,7 +15,7 @@ from configs.presets import CIFAR10
 from configs.resolve import resolve
 from configs.size import Size
 
-_ROUNDS = 5
+_ROUNDS, _LEAST_GAIN = 5, 1.3
 # The side of the pictures, a preset, and flags.
 _CASES: dict[str, tuple[int, dict | None, dict]] = {
     "auto64": (64, None, {}),
@@ -50,6 +50,8 @@ def main() -> None:
         print(f"{form}: {spread(seconds, 3)} s, {flops / 1e9:.1f} GFLOP, {share:.0%} of peak")
     ratios = [times["textbook"] / times["tuned"] for times in rounds]
     print(f"The tuned step is {spread(ratios)} times as fast.")
+    if flags.case == "biggan" and statistics.median(ratios) < _LEAST_GAIN:
+        raise SystemExit(f"That is under {_LEAST_GAIN}.")
 
 
 if __name__ == "__main__":
