@@ -108,7 +108,9 @@ def _with_adam_for_frozen_blocks(arrays: Arrays, gan: Gan) -> Arrays:
 
     weights = gan.generator.weights
     kernels = [weight for weight in weights if weight.trained and weight.name.endswith("/kernel")]
-    if thaws := bool(kernels) and any(map(is_updated, weights)) > any(map(is_updated, kernels)):
+    # Not any weight: in a pyramid's first step, only its colours have a gradient.
+    gains = [weight for weight in weights if weight.name.endswith("/gain")]
+    if thaws := bool(kernels) and any(map(is_updated, gains)) > any(map(is_updated, kernels)):
         log.info("The generator is no longer frozen, so its Adam starts anew.")
     _restart_adam(arrays, weights, G_ADAM_POWER, thaws)
     return arrays

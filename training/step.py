@@ -167,7 +167,9 @@ class _Update:
 
         def one_pass(index: Any) -> tuple[State, State]:
             objectives, own_labels = self._objectives(config.d_steps, index), labels[index]
-            drawer = self._objectives(config.d_steps - config.reuse_fakes, index)
+            drawer = (
+                self._objectives(config.d_steps - 1, index) if config.reuse_fakes else objectives
+            )
             looker = drawer if self.gan.discriminator.looks_once else objectives
             d, reals = self._forward(d_values), from_pixels(images[index])
             if self._kept and self._kept_sights:

@@ -53,7 +53,8 @@ def test_a_scorer_that_falls_behind_takes_the_newest(tmp_path, sampler, said):
     assert scored_steps(run) == list(heard) == [20, 140]
     assert heard[140]["swd"] == scores.read_scores(run.path)[-1]["swd"]
     assert "Step 90 gets no score" in said.text
-    table = [line.split()[0] for line in said.messages[5:9]]
+    words = [line.split()[0] for line in said.messages]
+    table = words[words.index("---") + 1 :][:4]
     assert table == ["Reals", "Reals2", "140", "20"]
     assert storage.exists(run.file("distributions.png"))
 

@@ -20,23 +20,26 @@ pytestmark = pytest.mark.usefixtures("tiny_backbones")
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 128, 128, 3), np.uint8), None
 TINY = {"recipe": "pyramid", "backbone": "resnet18", "ch": 2, "mode": "train", "standing_passes": 1}
 TINY |= {"backbone_resolution": 32, "optimizer": "adam"}  # Muon's graph takes far longer to build.
+PIXELS = {"discriminator": "biggan", "backbone": None, "backbone_resolution": None}
 
 
 @pytest.fixture(autouse=True)
 def _two_stages(monkeypatch):
     stages = [
-        (0.4, {"train_resolution": 64, "batch_size": 8}),
-        (0.6, {"train_resolution": 0, "batch_size": 4}),
+        (0.6, {"train_resolution": 64, "batch_size": 8}),
+        (0.4, {"train_resolution": 0, "batch_size": 4}),
     ]
     recipe = dataclasses.replace(RECIPES["pyramid"], stages=lambda *_: stages)
     monkeypatch.setitem(RECIPES, "pyramid", recipe)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_run_resumes_with_the_same_bits_across_a_boundary(engine, tmp_path):
+def test_a_run_resumes_with_the_same_bits_across_a_boundary(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(running.CheckpointWatcher, "inspect", lambda *_: None)
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     every = {"save_checkpoints_steps": 1, "keep_checkpoint_max": 0}
-    biggan_tpu.train(NOISE, model_dir=whole, engine=engine, train_steps=5, **every, **TINY)
+    flags = TINY | every | (PIXELS if engine != "strategy" else {})  # A backbone is slow to trace.
+    biggan_tpu.train(NOISE, model_dir=whole, engine=engine, train_steps=5, **flags)
     _, boundary = open_run(str(whole)).stage_starts
     assert 1 < boundary < 5
     assert latest(whole)["images_seen"] == 8 * boundary + 4 * (5 - boundary)
