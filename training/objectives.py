@@ -74,7 +74,7 @@ class Objectives:
             with tf.GradientTape() as tape:
                 tape.watch(sight)
                 loss = self._loss_as_seen(d, sight, *rest) / slices
-            return tape.gradient(loss, tf.nest.flatten(sight)), loss
+            return tape.gradient(loss, tf.nest.flatten(sight), unconnected_gradients="zero"), loss
 
         of_fakes, loss = over_slices(one_slice, [fakes, labels, reals], slices)
         return with_gradient(loss, fakes, of_fakes)

@@ -86,7 +86,8 @@ def test_g_pays_for_looks_that_differ_from_its_real_s_and_never_for_augmentation
 
 
 @pytest.mark.parametrize("step, side, share", [(1500, 16, 0.5), (3000, 16, 0), (0, 128, 0)])
-def test_that_payment_fades_and_large_pictures_make_none(step, side, share):
+def test_that_payment_fades_and_large_pictures_make_none(step, side, share, monkeypatch):
+    monkeypatch.setattr("training.objectives.slice_count", lambda *sizes: 2)
     objectives, d, reals, labels = passes_of(resolution=side, ch=1, batch_size=2)
     objectives = dataclasses.replace(objectives, noise=Noise(0, 0, step, 0))
     sight = objectives.brief(d, reals, labels).sight
