@@ -73,8 +73,13 @@ _EVERY_AUGMENT = ("color", "translation", "cutout")
 RECIPES = {
     "pyramid": Recipe(
         "the pyramid recipe",
-        {"architecture": "pyramid", "enlargement": "sharp", "traits": 16, **_MUON}
-        | {"discriminator": "features"},
+        {
+            "architecture": "pyramid",
+            "enlargement": "sharp",
+            "discriminator": "features",
+            "traits": 16,
+            **_MUON,
+        },
         rates=lambda *_: {"g_lr": 5e-4, "d_lr": 2e-3},
         passes_to_memorise=100,
         augmentation={"augment": _EVERY_AUGMENT},

@@ -22,8 +22,8 @@ _SMALLEST_BACKBONE_SIDE = 32
 _WARMUP_STEPS = 200
 
 # What fine-tuning inherits. Without the first, the source's weights would mean something else.
-_ALWAYS = ("resolution", "z_chunk", "norm_epsilon", "enlargement", "traits")
-_OF_G = ("ch", "shapes_ch", "conditioning", "embedding_size", "attention_resolution")
+_ALWAYS = ("resolution", "z_chunk", "norm_epsilon", "enlargement", "traits", "shapes_ch")
+_OF_G = ("ch", "conditioning", "embedding_size", "attention_resolution")
 _OF_D = ("discriminator", "last_layer")
 _OF_A_BACKBONE = ("backbone", "backbone_dir", "backbone_resolution")
 

@@ -47,17 +47,14 @@ class TraitCritic(SideBySide):
     @property
     def followed(self) -> dict[str, list]:
         size = sum(self._widths)
-        # With fewer looks than traits, the rest are noise.
-        axes = np.linalg.qr(np.random.RandomState(0).randn(*[max(size, self.count)] * 2))[0]
-        return (
-            super().followed
-            | {
-                _MOMENTS: [[0.0] * size] * 2,  # E[x] and E[x²]
-                _BY_LABEL: np.zeros((self._label_size + 1, size)).tolist(),
-                _AXES: axes[:size, : self.count].tolist(),
-                _SPREAD: np.eye(self.count).tolist(),  # The covariance along the axes.
-            }
-        )
+        axes = np.linalg.qr(np.random.RandomState(0).randn(size, size))[0]
+        own = {
+            _MOMENTS: [[0.0] * size] * 2,  # E[x] and E[x²]
+            _BY_LABEL: np.zeros((self._label_size + 1, size)).tolist(),
+            _AXES: (axes @ np.eye(size, self.count)).tolist(),
+            _SPREAD: np.eye(self.count).tolist(),  # The covariance along the axes.
+        }
+        return super().followed | own
 
     def look(self, forward: Forward, images: tf.Tensor) -> Sight:
         sight = super().look(forward, images)

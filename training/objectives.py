@@ -63,9 +63,8 @@ class Objectives:
     def generator_loss(
         self, d: Forward, fakes: Sight, labels: tf.Tensor, reals: Sight
     ) -> tf.Tensor:
-        reals = (
-            reals if self._loss.compares or self.config.traits else {}
-        )  # Else none need be seen.
+        if not (self._loss.compares or self.config.traits):
+            reals = {}  # So that no work is spent on them.
         slices = self._slices(d, labels.shape[0], views=1)
         if slices == 1:
             return self._loss_as_seen(d, fakes, labels, reals)
