@@ -3,15 +3,16 @@
 A real run of the `jax` engine, with its input, summaries, checkpoints, grids and scores. Only the
 chip's work is a stand-in: it takes and returns the real state, and its results are ready after the
 roofline's time for a v5e. Transfers are copies in memory, and not over PCIe. Each stage's real
-step is traced, but nothing compiles it. Other flags go to the run. It needs an idle machine.
+step is exported, but nothing compiles it. Other flags go to the run. It needs an idle machine.
 """
 
 import argparse
+import dataclasses
 import functools
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -19,7 +20,13 @@ import numpy as np
 
 import biggan_tpu
 from configs.accelerators import Accelerator
+from configs.config import Config
+from configs.data_description import DataDescription
 from configs.environment import load_tensorflow
+from configs.hardware import Hardware
+from configs.size import Size
+from plumbing.memo import remembered
+from training.run import RunFolder
 
 
 class _Result:
@@ -47,18 +54,33 @@ class _Chip:
 
     def __init__(self, accelerator: Accelerator):
         self._accelerator, self._free_at = accelerator, 0.0
-        self._stages: list[tuple[float, list[float]]] = []  # A step's seconds, and the gaps.
+        self._stages: dict[Size, tuple[float, list[float]]] = {}  # A step's seconds, and the gaps.
 
-    def exported(self, step: Any, image_shape: Sequence[int]) -> Any:
+    def train(self, train: Callable[..., None], run: RunFolder, *others: Any) -> None:
+        """Finds each stage's time first, which is no work of a real run's."""
+        for first in run.stage_starts:
+            config = dataclasses.replace(run.at(first).config, model_dir="run", train_steps=1)
+            estimate = functools.partial(self._seconds, config, run.data, others[2].hardware)
+            causes = [repr((config.to_json(), run.data, self._accelerator)).encode()]
+            self._stages[config.trained_size] = float(remembered("rooflines", causes, estimate)), []
+        train(run, *others)
+
+    def _seconds(self, config: Config, data: DataDescription, hardware: Hardware) -> bytes:
         from launch.plan import measuring, roofline
+        from model.gan import build_gan
+        from model.ops.form import choose_form
+        from training.step import TrainStep
 
+        step = TrainStep(config, build_gan(config, data), choose_form(config, hardware))
         program = measuring.lower_step(step, self._accelerator.replicas)
         cycles = roofline.estimate(program, self._accelerator).cycles
-        self._stages.append((sum(cycles.values()) / self._accelerator.hertz, []))
-        return _idle_step(step, image_shape)
+        return b"%f" % (sum(cycles.values()) / self._accelerator.hertz)
 
-    def running(self, compiled: Any) -> Callable[..., Any]:
-        seconds, gaps = self._stages[-1]
+    def compile(self, engine: Any, stint: Any, exported: bytes) -> Callable[..., Any]:
+        from training.jax_mesh import compile_step
+
+        compiled = compile_step(_idle_step(exported), engine._mesh)
+        seconds, gaps = self._stages[stint.run.config.trained_size]
 
         def step(*arguments: Any) -> Any:
             state, number, statistics = compiled(*arguments)
@@ -72,11 +94,11 @@ class _Chip:
 
     def report(self) -> None:
         work = waits = starts = 0.0
-        for seconds, (start, *gaps) in self._stages:
+        for seconds, (start, *gaps) in self._stages.values():
             own = seconds * len(gaps)
             work, waits, starts = work + own, waits + sum(gaps), starts + start
             print(
-                f"{len(gaps) + 1} steps of {1000 * seconds:.0f} ms, after a pause of {start:.0f} s:"
+                f"{len(gaps) + 1} steps of {1000 * seconds:.0f} ms, after a pause of {start:.1f} s:"
                 f" busy {own / (own + sum(gaps)):.1%}, and the longest wait is {max(gaps):.2f} s."
             )
         print(f"The chip is busy {work / (work + waits):.1%} of the time within the stages,")
@@ -99,20 +121,16 @@ def _idle_picker(picker: Callable[..., Any], *settings: Any) -> Callable[..., An
     return pick
 
 
-def _idle_step(step: Any, image_shape: Sequence[int]) -> Any:
+def _idle_step(exported: bytes) -> Any:
     import jax
 
-    def idle(state: Any, number: Any, images: Any, labels: Any) -> Any:
-        return state, number + 1, jax.numpy.zeros(len(step.statistics))
+    real = jax.export.deserialize(bytearray(exported))
 
-    config, like = step.config, jax.ShapeDtypeStruct
-    passes = (config.d_steps, config.accumulation, config.batch_size // config.accumulation)
-    return jax.export.export(jax.jit(idle, keep_unused=True))(
-        [like(shape, np.float32) for shape in step.layout.shapes.values()],
-        like((), np.int32),
-        like((*passes, *image_shape), np.uint8),
-        like((*passes, step.gan.label_size), np.float32),
-    )
+    def idle(state: Any, number: Any, images: Any, labels: Any) -> Any:
+        return state, number + 1, jax.numpy.zeros(real.out_avals[-1].shape)
+
+    shapes, _ = jax.tree.unflatten(real.in_tree, real.in_avals)
+    return jax.export.export(jax.jit(idle, keep_unused=True))(*shapes)
 
 
 def main() -> None:
@@ -125,22 +143,23 @@ def main() -> None:
     flags, others = parser.parse_known_args()
     os.environ.update(JAX_NUM_CPU_DEVICES=str(flags.chips), JAX_PLATFORMS="cpu")
     load_tensorflow()
-    from configs.hardware import Hardware
     from evaluation.watcher import CheckpointWatcher
-    from training import jax_batches, jax_mesh, jax_program, jax_runtime
+    from launch import running
+    from training import jax_batches, jax_runtime
+    from training.jax_engine import JaxEngine
 
-    chip, compile_step = _Chip(Accelerator("v5e", flags.chips)), jax_mesh.compile_step
+    chip = _Chip(Accelerator("v5e", flags.chips))
     picker = functools.partial(_idle_picker, jax_batches.picker)
     v5e = Hardware("tpu", flags.chips, "v5e", has_bfloat16=True, is_partitioned=True)
     pictures = np.random.default_rng(0).integers(0, 256, (flags.pictures, 256, 256, 3), np.uint8)
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(jax_runtime, "hardware_of", lambda devices: v5e),
-        mock.patch.object(jax_program, "export_step", chip.exported),
+        mock.patch.object(running, "train", functools.partial(chip.train, running.train)),
         mock.patch.object(CheckpointWatcher, "finish"),  # The chip's work is over by then.
         mock.patch.object(jax_batches, "picker", picker),
         mock.patch.object(jax_batches, "spare_bytes", lambda *_: 0 if flags.stream else 8 << 30),
-        mock.patch.object(jax_mesh, "compile_step", lambda *all: chip.running(compile_step(*all))),
+        mock.patch.object(JaxEngine, "_compile", lambda *given: chip.compile(*given)),
     ):
         settings: dict[str, Any] = dict(flag.removeprefix("--").split("=", 1) for flag in others)
         settings |= {"batch_size": flags.batch_size, "train_steps": flags.steps}

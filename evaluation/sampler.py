@@ -1,12 +1,13 @@
 """Images from a checkpoint: the averaged generator, with standing statistics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
+import safetensors.numpy
 import scipy
 import tensorflow as tf
 
-from configs.config import Config
+from configs.config import LENGTHS, Config
 from configs.hardware import Hardware
 from model.forward import Forward
 from model.gan import build_gan, to_pixels
@@ -14,6 +15,7 @@ from model.norm import norm_channels
 from model.ops.form import choose_form
 from model.spectral import settled_values
 from plumbing.console import log
+from plumbing.memo import remembered
 from training import checkpoints
 from training.devices import Placement, devices_of
 from training.layout import EMA
@@ -57,6 +59,8 @@ class Sampler:
                 for path, channels in norm_channels(gan.generator).items()
             }
         self._has_said_so = False
+        settings = run.config.to_json() | dict.fromkeys([*LENGTHS, "seed"])
+        self._identity = repr((settings, tf.__version__, type(devices).__name__, devices.kind))
         self._measure = devices.compile(self._moments_of, self.weights)
         self._render = devices.compile(self._pixels_of, (self.weights, self.moments))
 
@@ -76,14 +80,15 @@ class Sampler:
         for name, value in settled_values(averaged, spectral).items():
             self.weights[name].assign(value)
         self._measure.reload()
-        passes = list(self._standing_passes(arrays))
+        if passes := self._standing_passes(arrays):
+            step = int(arrays[GLOBAL_STEP]) if GLOBAL_STEP in arrays else None
+            arrays = self._standing_moments(passes * self.batch_size, step)
         for path, variable in self.moments.items():
-            measured = [moments[path] for moments in passes] or [arrays[path + MOMENTS]]
-            variable.assign(np.mean(measured, 0))
+            variable.assign(arrays[path + MOMENTS])
         self._render.reload()
 
-    def _standing_passes(self, arrays: Mapping[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-        """Each batch's moments. None if the checkpoint's own are asked for, and fit."""
+    def _standing_passes(self, arrays: Mapping[str, np.ndarray]) -> int:
+        """0 if the checkpoint's own moments are asked for, and fit."""
         passes = self.run.config.standing_passes
         # Training keeps the moments of the raw generator, which soon parts from its average.
         is_trained = not self.run.data.is_imported
@@ -97,15 +102,22 @@ class Sampler:
                 )
                 log.info(f"{cause}, so --standing_passes=0 measures them anew, in {passes} passes.")
             self._has_said_so = True
-        if not passes:
-            return
-        count, at_once = passes * self.batch_size, self.replicas * self.batch_size
-        z = self.latents(count, _STANDING_SEED)
-        step = int(arrays[GLOBAL_STEP]) if GLOBAL_STEP in arrays else None
-        labels = self.run.labels_at(step).cycled(count)
-        for start in range(0, count, at_once):
-            rows = slice(start, start + at_once)
-            yield from self._measure.map(self.batch_size, z[rows], labels[rows])
+        return passes
+
+    def _standing_moments(self, count: int, step: int | None) -> dict[str, np.ndarray]:
+        """Each norm's mean moments over the batches of `count` samples."""
+        z, labels = self.latents(count, _STANDING_SEED), self.run.labels_at(step).cycled(count)
+
+        def measure() -> bytes:
+            passes, at_once = list[dict](), self.replicas * self.batch_size
+            for rows in (slice(start, start + at_once) for start in range(0, count, at_once)):
+                passes += self._measure.map(self.batch_size, z[rows], labels[rows])
+            means = {path: np.mean([one[path] for one in passes], 0) for path in self.moments}
+            return safetensors.numpy.save({path + MOMENTS: mean for path, mean in means.items()})
+
+        arrays = labels.stored, *(weight.numpy() for weight in self.weights.values())
+        causes = [self._identity.encode(), *(x.tobytes() for x in arrays)]
+        return safetensors.numpy.load(remembered("moments", causes, measure))
 
     def latents(self, count: int, seed: int, start: int = 0, truncation: float = 0.0) -> np.ndarray:
         """Rows `start` to `start + count` of the seed's endless float32 [N, z_size] stream.

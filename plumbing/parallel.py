@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import loky
 
+from plumbing.cancellation import stop_if_cancelled
 from plumbing.errors import Failure
 from plumbing.machine import usable_cores
 
@@ -51,6 +52,26 @@ def _launch(pool: loky.ProcessPoolExecutor) -> None:
         thread.submit(submit_first_task).result()
 
 
+def _pool(workers: int, environment: dict[str, str]) -> loky.ProcessPoolExecutor:
+    # Threads and connections do not survive a fork, and `spawn` runs the caller's script again.
+    return loky.ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(os.getpid(),), env=environment
+    )
+
+
+def in_another_process(work: Callable[[], Result], environment: dict[str, str]) -> Result:
+    """Waits for it, unless this thread is cancelled."""
+    pool = _pool(1, environment)
+    try:
+        _launch(pool)
+        job = pool.submit(work)
+        while not concurrent.futures.wait([job], _SECONDS_PER_TASK).done:
+            stop_if_cancelled()
+        return job.result()
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
 def _apply(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     return [function(item) for item in items]
 
@@ -58,11 +79,8 @@ def _apply(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
 def _in_processes(
     function: Callable[[Item], Result], items: Iterator[Item], task_items: int
 ) -> Iterator[Result]:
-    # Threads and connections do not survive a fork, and `spawn` runs the caller's script again.
     cores = usable_cores()
-    pool = loky.ProcessPoolExecutor(
-        cores, initializer=_start_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
-    )
+    pool = _pool(cores, _WORKER_ENVIRONMENT)
     pending: collections.deque = collections.deque()
     try:
         _launch(pool)

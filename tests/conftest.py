@@ -37,7 +37,8 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _compiled_programs_stay_out_of_the_home_folder(tmp_path_factory):
+def _caches_stay_out_of_the_home_folder(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
     if jax := sys.modules.get("jax"):
         jax.config.update("jax_compilation_cache_dir", folder)

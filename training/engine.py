@@ -124,7 +124,7 @@ def is_from_input(error: tf.errors.OpError) -> bool:
 class Engine:
     """Places the state, feeds batches, runs the steps that the loop asks for, fetches the state.
 
-    It keeps no state of a stint, so the next may have another step.
+    Each stint may have another step.
     """
 
     hardware: Hardware
@@ -136,6 +136,9 @@ class Engine:
 
     def drive(self, stint: Stint, loop: HostLoop) -> None:
         raise NotImplementedError
+
+    def close(self) -> None:
+        """Drops what it has prepared for a stage that will not come."""
 
     def idle_devices(self) -> Placement:
         """Where this process alone may sample once training is over."""

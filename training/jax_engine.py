@@ -1,9 +1,10 @@
 """Drives the step with JAX: any TPU or pod, GPUs or CPUs, with a process for each host."""
 
+import concurrent.futures
 import contextlib
-import dataclasses
 import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -14,12 +15,15 @@ import tensorflow as tf
 from jax.experimental import multihost_utils
 
 from configs.config import Config
+from plumbing.cancellation import cancel_on
 from plumbing.console import same_log
+from plumbing.parallel import in_another_process
 from training import jax_batches, jax_mesh, jax_program, jax_runtime
 from training.devices import Placement
 from training.engine import Engine, HostLoop, ReadState, Stint
 from training.jax_devices import JaxDevices
 from training.state import Arrays
+from training.step_export import WITHOUT_CHIPS, StepOrder
 from training.workers import jax_cluster
 
 _STEPS_AHEAD = 16  # Queued on the devices, each with its batch, so that they never wait for Python.
@@ -47,16 +51,12 @@ def _shares(stint: Stint) -> tf.data.Dataset:
     return stint.batches(stint.run.config.reals_per_step // hosts, jax.process_index(), hosts)
 
 
-def _identity(stint: Stint) -> tuple[Config, int]:
-    """Of its step. A stage's end may move."""
-    return dataclasses.replace(stint.run.config, train_steps=1), stint.step.rollbacks
-
-
 class JaxEngine(Engine):
     def __init__(self, devices: Sequence[Any], is_chief: bool = True):
         self.hardware, self.is_chief = jax_runtime.hardware_of(devices), is_chief
         self._mesh = jax_mesh.mesh_of(devices)
-        self._ahead: dict[tuple[Config, int], Future[jax.stages.Compiled]] = {}
+        self._ahead: dict[StepOrder, Future[jax.stages.Compiled]] = {}
+        self._cancelled = threading.Event()
 
     @classmethod
     def start(cls, config: Config) -> "JaxEngine":
@@ -68,24 +68,45 @@ class JaxEngine(Engine):
         return engine
 
     def drive(self, stint: Stint, loop: HostLoop) -> None:
-        """The next stage's step is traced and compiled while this one trains."""
-        compiler = ThreadPoolExecutor(1, initializer=same_log())
-        with jax_runtime.explained(), _taking_turns_quickly(), compiler:
-            ready, self._ahead = self._ahead.get(_identity(stint)), {}
-            step = ready.result() if ready else self._compile(stint)
-            if following := stint.following:
-                self._ahead[_identity(following)] = compiler.submit(self._compile, following)
+        """The next stage's step is exported and compiled while this one trains."""
+        with jax_runtime.explained(), _taking_turns_quickly():
+            order = self._order(stint)
+            ready = self._ahead.get(order)
+            step = ready.result() if ready and not ready.exception() else None
+            self.close()
+            step = step or self._compile(stint, order.exported())
+            if stint.following:
+                self._prepare(stint.following)
             self._drive(stint, step, loop)
+
+    def close(self) -> None:
+        self._cancelled.set()
+        concurrent.futures.wait(self._ahead.values())
+        self._ahead, self._cancelled = {}, threading.Event()
 
     def idle_devices(self) -> Placement:
         is_free = self.hardware.kind != "cpu" and jax.process_count() == 1
         return JaxDevices(list(self._mesh.devices)) if is_free else None
 
-    def _compile(self, stint: Stint) -> jax.stages.Compiled:
-        exported = jax_program.export_step(stint.step, _shares(stint).element_spec[0].shape[1:])
-        sharded = jax_program.sharded_places(stint.step)
+    def _order(self, stint: Stint) -> StepOrder:
+        run, shape = stint.run, tuple(_shares(stint).element_spec[0].shape[1:])
+        return StepOrder(run.config, run.data, self.hardware, stint.step.rollbacks, shape)
+
+    def _prepare(self, stint: Stint) -> None:
+        order, cancelled = self._order(stint), self._cancelled
+
+        def export_and_compile() -> jax.stages.Compiled:
+            cancel_on(cancelled)
+            return self._compile(stint, in_another_process(order.exported, WITHOUT_CHIPS))
+
+        thread = ThreadPoolExecutor(1, initializer=same_log())
+        self._ahead[order] = thread.submit(export_and_compile)
+        thread.shutdown(wait=False)
+
+    def _compile(self, stint: Stint, exported: bytes) -> jax.stages.Compiled:
+        step = jax.export.deserialize(bytearray(exported))
         with jax_runtime.remembering_programs():
-            return jax_mesh.compile_step(exported, self._mesh, sharded)
+            return jax_mesh.compile_step(step, self._mesh, jax_program.sharded_places(stint.step))
 
     def _drive(self, stint: Stint, step: jax.stages.Compiled, loop: HostLoop) -> None:
         layout, whole = stint.step.layout, jax_mesh.whole(self._mesh)

@@ -48,7 +48,8 @@ def train(
     if run.config.init_from and not checkpoints.list_steps(run.path):
         on_this_host(checkpoints.save, run.path, 0, start)  # The run no longer needs its source.
     storage.remove_partials(run.path)
-    with stop.heeded(), explained(), contextlib.closing(Inspector(watcher)) as inspector:
+    inspector = Inspector(watcher)
+    with stop.heeded(), explained(), contextlib.closing(inspector), contextlib.closing(engine):
         alarm = _rewind(run, watcher, start)
         while alarm or (saved < run.config.train_steps and not stop.is_set()):
             if alarm:
@@ -84,17 +85,24 @@ def _rewind(run: RunFolder, watcher: Watcher, start: Arrays) -> Alarm | None:
 
 
 def _stint(run: RunFolder, first: int, dataset: Dataset, start: Arrays, engine: Engine) -> Stint:
-    stage, following = run.at(first), None
-    gan, form = build_gan(stage.config, run.data), choose_form(stage.config, engine.hardware)
-    step = TrainStep(stage.config, gan, form, len(read_rollbacks(run.path)))
-    if (end := stage.config.train_steps) < run.config.train_steps:
-        following = _stint(run, end, dataset, {IMAGES_SEEN: np.array(0)}, engine)
-    return Stint(stage, dataset, step, start, following)
+    rollbacks = len(read_rollbacks(run.path))
+
+    def of(stage: RunFolder, start: Arrays, following: Stint | None = None) -> Stint:
+        gan, form = build_gan(stage.config, run.data), choose_form(stage.config, engine.hardware)
+        return Stint(
+            stage, dataset, TrainStep(stage.config, gan, form, rollbacks), start, following
+        )
+
+    end = run.at(first).config.train_steps
+    is_last = end >= run.config.train_steps
+    return of(
+        run.at(first), start, None if is_last else of(run.at(end), {IMAGES_SEEN: np.array(0)})
+    )
 
 
 def follow_chief(run_dir: str, engine: Engine, stop: Stop) -> int:
     """The whole life of a process that is not the chief. Returns the chief's exit code."""
-    with stop.heeded(), explained():
+    with stop.heeded(), explained(), contextlib.closing(engine):
         while True:
             order, number = engine.agree([0, 0])
             if order == _LEAVE:

@@ -64,6 +64,21 @@ def test_standing_statistics_match_numpy_at_the_first_norm(sampler, arrays):
     np.testing.assert_allclose(sampler.moments[first], expected, rtol=1e-3, atol=1e-5)
 
 
+def test_standing_statistics_are_measured_once_for_the_same_weights_and_settings(folder, arrays):
+    def moments(given, may_measure=True, **flags):
+        sampler = Sampler(open_run(str(folder), {"standing_passes": 2, **flags}))
+        if not may_measure:
+            sampler._measure.map = None
+        sampler.use(given)
+        return np.concatenate(list(sampler.moments.values()), 1)
+
+    first = moments(arrays)
+    np.testing.assert_array_equal(moments(arrays, may_measure=False, seed=5), first)
+    assert not np.array_equal(moments(arrays, standing_passes=1), first)
+    moved = arrays | {"generator/seed/bias/ema": arrays["generator/seed/bias/ema"] + 1}
+    assert not np.array_equal(moments(moved), first)
+
+
 def test_no_standing_passes_never_pairs_the_average_with_the_raw_moments(folder, arrays):
     none, usual = (Sampler(open_run(str(folder), {"standing_passes": n})) for n in (0, 16))
     for sampler in (none, usual):

@@ -3,10 +3,15 @@
 import os
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from plumbing import parallel
+from plumbing.cancellation import Cancelled, cancel_on
 from plumbing.errors import Failure, UserError
 from records.sources.base import Item
 from tests.support import ROOT
@@ -61,3 +66,21 @@ def test_only_a_few_tasks_are_taken_ahead(at_once):
     assert [next(results) for _ in range(10)] == list(range(10))
     results.close()
     assert next(items) < 2000
+
+
+def test_work_in_another_process_has_its_environment_and_ends_when_cancelled(tmp_path):
+    began, cancelled = tmp_path / "began", threading.Event()
+
+    def work():
+        (tmp_path / "partial").write_text(f"{os.environ['GREETING']} {os.getpid()}")
+        (tmp_path / "partial").rename(began)
+        time.sleep(600)
+
+    with ThreadPoolExecutor(1, initializer=cancel_on, initargs=(cancelled,)) as thread:
+        job = thread.submit(parallel.in_another_process, work, {"GREETING": "hello"})
+        while not (began.exists() or job.done()):
+            time.sleep(0.05)
+        cancelled.set()
+        assert isinstance(job.exception(30), Cancelled)
+    greeting, process = began.read_text().split()
+    assert greeting == "hello" and not psutil.pid_exists(int(process))

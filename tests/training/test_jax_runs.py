@@ -55,7 +55,8 @@ def test_four_devices_go_on_from_the_estimator_as_one_does_and_sample_as_a_cpu_d
             # In a notebook that imported TensorFlow first, its errors are on the screen.
             said = run_script("main.py", *flags, env=home | {"TF_CPP_MIN_LOG_LEVEL": "2"})
             assert "on 1 CPU device\n" in said and "remapper failed" not in said
-    assert len(list(tmp_path.glob("cache/biggan-tpu/jax/jit_call*-cache"))) == 1  # Compiled once.
+    assert len(list(tmp_path.glob("cache/biggan-tpu/jax/jit_call*-cache"))) == 1  # Compiled once,
+    assert len(list(tmp_path.glob("cache/biggan-tpu/steps/*"))) == 1  # and exported once.
     run_main(f"--model_dir={four}", "--engine=jax", *GO_ON)
     assert "on 4 CPU devices" in (four / "log.txt").read_text()
     assert_same_updates(latest(four), latest(one))

@@ -57,7 +57,8 @@ def test_jax_compiles_the_next_stage_once_and_beside_the_training(tmp_path, monk
 
     began, compiled = threading.Event(), []
 
-    def compile_step(engine, stint):
+    def compile_step(engine, stint, exported):
+        assert exported == ("elsewhere" if compiled else "here")
         compiled.append(min(stint.run.config.trained_size))
         assert len(compiled) == 1 or began.wait(30)
         return compiled[-1]
@@ -68,6 +69,8 @@ def test_jax_compiles_the_next_stage_once_and_beside_the_training(tmp_path, monk
         for count in loop:
             loop.finish(np.zeros((count, len(stint.step.statistics))), lambda: dict(stint.start))
 
+    monkeypatch.setattr("training.jax_engine.in_another_process", lambda *_: "elsewhere")
+    monkeypatch.setattr("training.step_export.StepOrder.exported", lambda _: "here")
     monkeypatch.setattr(JaxEngine, "_compile", compile_step)
     monkeypatch.setattr(JaxEngine, "_drive", drive)
     monkeypatch.setattr(running.CheckpointWatcher, "inspect", lambda *_: None)
