@@ -41,6 +41,14 @@ def _biggan_rates(settings: Mapping[str, Any], hardware: Hardware) -> Settings:
     return {"g_lr": 5e-4, "d_lr": 1e-3} if settings["ch"] <= 16 else {"g_lr": 2e-4, "d_lr": 4e-4}
 
 
+def _pyramid_rates(settings: Mapping[str, Any], hardware: Hardware) -> Settings:
+    """G's long steps make its kernels grow, so under spectral norm they shorten by themselves.
+
+    An export's kernels have a norm of 1 again, and such steps would wipe out what they know.
+    """
+    return {"g_lr": 5e-4 if settings["init_from"] else 2e-3, "d_lr": 2e-3}
+
+
 def _pyramid_stages(
     settings: Mapping[str, Any], hardware: Hardware
 ) -> list[tuple[float, Settings]]:
@@ -80,7 +88,7 @@ RECIPES = {
             "traits": 16,
             **_MUON,
         },
-        rates=lambda *_: {"g_lr": 5e-4, "d_lr": 2e-3},
+        rates=_pyramid_rates,
         passes_to_memorise=100,
         augmentation={"augment": _EVERY_AUGMENT},
         widest_ch=64,

@@ -31,7 +31,7 @@ class ModelOptions:
     ch: int = option(64, "The width multiplier.", Scope.MODEL, minimum=1, maximum=512)
     shapes_ch: int = option(
         0,
-        "For the pyramid: that of G's blocks that draw the shapes. 0: --ch.",
+        "For the pyramid: that of G's layers below 32 px. 0: --ch.",
         Scope.MODEL,
         minimum=0,
         maximum=512,

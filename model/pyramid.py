@@ -22,6 +22,7 @@ _WIDEST, _PATCH, _TILE = 512, 4, 67
 _DETAIL_GAIN = 4.0  # Fine detail is faint, and spectral norm keeps D from amplifying it.
 _DETAIL_SAY = 0.1  # With more, a young G covers its pictures in texture.
 _KNEE = 1.5
+_WIDENED_LEVELS = 3  # By --shapes_ch. At the next, of 32 px, width costs more than it gains.
 _PAINT_GAIN = 32.0  # Over the width, so that a step of Adam moves the image alike at any.
 
 
@@ -73,7 +74,7 @@ def _open_tanh(x: tf.Tensor) -> tf.Tensor:
 
 def _all_widths(config: Config) -> list[int]:
     return [
-        min(width * (config.shapes_ch * (level < COARSE_BLOCKS) or config.ch), _WIDEST)
+        min(width * (config.shapes_ch * (level < _WIDENED_LEVELS) or config.ch), _WIDEST)
         for level, width in enumerate(config.geometry.g_widths)
     ]
 

@@ -196,10 +196,11 @@ def test_auto_follows_the_data_and_the_hardware_and_gives_reasons():
 @pytest.mark.parametrize(
     "given, side, hardware, recipe",
     [
-        ({}, 256, Hardware(), ("pyramid", "muon", 5e-4, 2e-3)),
+        ({}, 256, Hardware(), ("pyramid", "muon", 2e-3, 2e-3)),
+        ({"init_from": "run"}, 256, Hardware(), ("pyramid", "muon", 5e-4, 2e-3)),
         ({"ch": 32, "augment": ()}, 32, Hardware(), ("biggan_light", "muon", 5e-4, 2e-3)),
         ({}, 64, TPU, ("biggan_light", "muon", 5e-4, 2e-3)),
-        ({}, 128, TPU, ("pyramid", "muon", 5e-4, 2e-3)),
+        ({}, 128, TPU, ("pyramid", "muon", 2e-3, 2e-3)),
         ({"recipe": "biggan"}, 128, TPU, ("biggan", "adam", 1e-4, 4e-4)),
         ({"recipe": "light"}, 128, TPU, ("biggan_light", "muon", 5e-4, 2e-3)),
         ({"recipe": "biggan"}, 32, Hardware(), ("biggan", "adam", 5e-4, 1e-3)),
