@@ -5,13 +5,12 @@ import time
 import jax
 import numpy as np
 
+from benchmarks.bare_step import first_inputs
 from configs.config import Config
 from configs.data_description import DataDescription
 from model.gan import build_gan
 from model.ops.form import choose_form
 from training import jax_mesh, jax_program, jax_runtime
-from training.backbone import read_backbone
-from training.state import initial_arrays
 from training.step import TrainStep
 
 
@@ -21,16 +20,9 @@ class BareJaxStep:
         step = TrainStep(config, gan, choose_form(config, jax_runtime.hardware_of(devices)))
         exported = jax_program.export_step(step, step.image_shape)
         self._step = jax_mesh.compile_step(exported, jax_mesh.mesh_of(devices))
-        random, passes = np.random.RandomState(0), (config.d_steps, config.accumulation, -1)
-        images = random.randint(0, 256, (config.reals_per_step, *step.image_shape), np.uint8)
-        classes = np.arange(len(images)) % gan.label_size
-        frozen = read_backbone(config) if config.has_backbone else {}
-        inputs = (
-            list(step.layout.pack(initial_arrays(config, gan) | frozen).values()),
-            np.int32(0),
-            images.reshape(*passes, *step.image_shape),
-            np.eye(gan.label_size, dtype=np.float32)[classes].reshape(*passes, gan.label_size),
-        )
+        state, *batch = first_inputs(step)
+        passes = (x.reshape(config.d_steps, config.accumulation, -1, *x.shape[1:]) for x in batch)
+        inputs = list(state.values()), np.int32(0), *passes
         self._state, self._number, *self._batch = jax.device_put(
             inputs, self._step.input_shardings[0]
         )

@@ -15,24 +15,28 @@ from model.gan import build_gan
 from model.ops.form import Form, choose_form
 from model.replicas import Replicas
 from training.backbone import read_backbone
-from training.state import StateLayout, initial_arrays
+from training.state import Arrays, initial_arrays
 from training.step import TrainStep
+
+
+def first_inputs(step: TrainStep) -> tuple[Arrays, np.ndarray, np.ndarray]:
+    """The first state, and random images [B, H, W, C] with labels [B, K]."""
+    config, gan, count = step.config, step.gan, step.config.reals_per_step
+    frozen = read_backbone(config) if config.has_backbone else {}
+    return (
+        step.layout.pack(initial_arrays(config, gan) | frozen),
+        np.random.RandomState(0).randint(0, 256, (count, *step.image_shape), np.uint8),
+        np.eye(gan.label_size, dtype=np.float32)[np.arange(count) % gan.label_size],
+    )
 
 
 class BareStep:
     def __init__(self, config: Config, data: DataDescription):
         gan = build_gan(config, data)
         self._config, self._gan, self._form = config, gan, choose_form(config, this_cpu())
-        frozen = read_backbone(config) if config.has_backbone else {}
-        packed = StateLayout(gan, self._form.stacked).pack(initial_arrays(config, gan) | frozen)
-        shape = (*config.trained_size, data.channels)
-        self._variables = {key: tf.Variable(value) for key, value in packed.items()}
-        random, count = np.random.RandomState(0), config.reals_per_step
-        self._inputs = (
-            tf.constant(0),
-            tf.constant(random.randint(0, 256, (count, *shape), np.uint8)),
-            tf.one_hot(np.arange(count) % gan.label_size, gan.label_size),
-        )
+        state, *batch = first_inputs(TrainStep(config, gan, self._form))
+        self._variables = {key: tf.Variable(value) for key, value in state.items()}
+        self._inputs = list(map(tf.constant, [0, *batch]))
         self._function = self._traced(self._form)
         self.seconds(1)
 

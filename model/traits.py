@@ -5,6 +5,8 @@ kind of picture, and pictures without labels get much of what labels give. Trait
 the run goes, so a sample needs only a normal z.
 """
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 
@@ -47,11 +49,10 @@ class TraitCritic(SideBySide):
     @property
     def followed(self) -> dict[str, list]:
         size = sum(self._widths)
-        axes = np.linalg.qr(np.random.RandomState(0).randn(size, size))[0]
         own = {
             _MOMENTS: [[0.0] * size] * 2,  # E[x] and E[x²]
             _BY_LABEL: np.zeros((self._label_size + 1, size)).tolist(),
-            _AXES: (axes @ np.eye(size, self.count)).tolist(),
+            _AXES: _first_axes(size, self.count).tolist(),
             _SPREAD: np.eye(self.count).tolist(),  # The covariance along the axes.
         }
         return super().followed | own
@@ -131,6 +132,11 @@ class TraitCritic(SideBySide):
             for x, say in zip(variances, says, strict=True)
         ]
         return tf.concat(scales, 0)
+
+
+@functools.cache
+def _first_axes(size: int, count: int) -> np.ndarray:
+    return np.linalg.qr(np.random.RandomState(0).randn(size, size))[0] @ np.eye(size, count)
 
 
 def _inverse_root(matrix: tf.Tensor) -> tf.Tensor:

@@ -17,21 +17,23 @@ _MOST_OF_A_KIND = 24
 
 def remembered(kind: str, causes: Iterable[bytes], make: Callable[[], bytes]) -> bytes:
     """`causes` are all that the result depends on, beside the code. Any disk may refuse it."""
-    digest = _digest([_source(), *causes]).hex()
-    path = pathlib.Path(cache_path(kind, digest))
+    path = pathlib.Path(cache_path(kind, _digest([_source(), *causes]).decode()))
     with contextlib.suppress(OSError):
         os.utime(path)
-        return path.read_bytes()
+        checksum, _, result = path.read_bytes().partition(b"\n")
+        if checksum == _digest([result]):
+            return result
     result = make()
     with contextlib.suppress(OSError, Failure):
-        storage.write_bytes(str(path), result)
+        storage.write_bytes(str(path), _digest([result]) + b"\n" + result)
         for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MOST_OF_A_KIND]:
             old.unlink()
     return result
 
 
 def _digest(parts: Iterable[bytes]) -> bytes:
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
+    each = b"".join(hashlib.sha256(part).digest() for part in parts)
+    return hashlib.sha256(each).hexdigest().encode()
 
 
 @functools.cache

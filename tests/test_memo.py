@@ -1,7 +1,6 @@
 """What is kept in the user's cache."""
 
 import os
-import pathlib
 
 import pytest
 
@@ -29,7 +28,15 @@ def test_the_results_that_were_used_longest_ago_go(folder, monkeypatch):
         remembered("kind", [name], lambda name=name: name)
         for file in folder.iterdir():
             os.utime(file, (0, file.stat().st_mtime - 10))
-    assert sorted(map(pathlib.Path.read_bytes, folder.iterdir())) == [b"1", b"3"]
+    kept = [remembered("kind", [name], lambda: b"anew") for name in (b"1", b"3", b"2")]
+    assert kept == [b"1", b"3", b"anew"]
+
+
+def test_a_damaged_result_is_made_again(folder):
+    remembered("kind", [], lambda: b"whole")
+    [file] = folder.iterdir()
+    file.write_bytes(file.read_bytes()[:-1])
+    assert remembered("kind", [], lambda: b"anew") == b"anew"
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(folder):

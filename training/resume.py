@@ -78,7 +78,7 @@ def _for_its_stage(run: RunFolder, step: int, arrays: Arrays) -> Arrays:
     gan = build_gan(config, run.data)
     is_growing = any(weight.name not in arrays for weight in gan.discriminator.weights)
     if is_growing:
-        arrays = initial_arrays(config, gan) | arrays
+        arrays = initial_arrays(config, gan, but=arrays) | arrays
         if gan.discriminator.backbone and not arrays[BACKBONE_DIGEST].any():
             arrays[BACKBONE_DIGEST] = read_backbone(config)[BACKBONE_DIGEST]
     if is_growing or step in run.stage_starts[1:]:

@@ -1,7 +1,7 @@
 """Everything that training changes: its names in checkpoints, first values and variables."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -24,11 +24,11 @@ BACKBONE_DIGEST = "backbone/digest"  # The 32 bytes of a SHA-256, if D has a bac
 GLOBAL_STEP, IMAGES_SEEN, ROLLBACKS = "global_step", "images_seen", "rollbacks"
 
 
-def initial_arrays(config: Config, gan: Gan) -> Arrays:
-    """The checkpoint of step 0. Made with NumPy, so it is the same on every engine."""
+def initial_arrays(config: Config, gan: Gan, but: Container[str] = ()) -> Arrays:
+    """The checkpoint of step 0, `but` for some weights. By NumPy, so the same on every engine."""
     arrays = _first_extras(gan)
     for network in (gan.generator, gan.discriminator):
-        for weight in network.weights:
+        for weight in (weight for weight in network.weights if weight.name not in but):
             value = arrays[weight.name] = initial_value(weight, config.initializer, config.seed)
             arrays[weight.name + ADAM] = np.zeros_like(value)
             if weight.spectral:
