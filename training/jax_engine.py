@@ -55,7 +55,7 @@ class JaxEngine(Engine):
     def __init__(self, devices: Sequence[Any], is_chief: bool = True):
         self.hardware, self.is_chief = jax_runtime.hardware_of(devices), is_chief
         self._mesh = jax_mesh.mesh_of(devices)
-        self._ahead: dict[StepOrder, Future[jax.stages.Compiled]] = {}
+        self._ahead: tuple[StepOrder, Future[jax.stages.Compiled]] | None = None
         self._cancelled = threading.Event()
 
     @classmethod
@@ -71,18 +71,17 @@ class JaxEngine(Engine):
         """The next stage's step is exported and compiled while this one trains."""
         with jax_runtime.explained(), _taking_turns_quickly():
             order = self._order(stint)
-            ready = self._ahead.get(order)
-            step = ready.result() if ready and not ready.exception() else None
-            self.close()
-            step = step or self._compile(stint, order.exported())
+            step = self._prepared(order) or self._compile(stint, order.exported())
             if stint.following:
                 self._prepare(stint.following)
             self._drive(stint, step, loop)
 
     def close(self) -> None:
-        self._cancelled.set()
-        concurrent.futures.wait(self._ahead.values())
-        self._ahead, self._cancelled = {}, threading.Event()
+        if self._ahead:
+            self._cancelled.set()
+            concurrent.futures.wait([self._ahead[1]])
+            self._ahead = None
+            self._cancelled.clear()
 
     def idle_devices(self) -> Placement:
         is_free = self.hardware.kind != "cpu" and jax.process_count() == 1
@@ -93,15 +92,22 @@ class JaxEngine(Engine):
         return StepOrder(run.config, run.data, self.hardware, stint.step.rollbacks, shape)
 
     def _prepare(self, stint: Stint) -> None:
-        order, cancelled = self._order(stint), self._cancelled
+        order = self._order(stint)
 
         def export_and_compile() -> jax.stages.Compiled:
-            cancel_on(cancelled)
+            cancel_on(self._cancelled)
             return self._compile(stint, in_another_process(order.exported, WITHOUT_CHIPS))
 
         thread = ThreadPoolExecutor(1, initializer=same_log())
-        self._ahead[order] = thread.submit(export_and_compile)
+        self._ahead = order, thread.submit(export_and_compile)
         thread.shutdown(wait=False)
+
+    def _prepared(self, order: StepOrder) -> jax.stages.Compiled | None:
+        """None after a rollback, or if the other process failed, as for want of memory."""
+        job = self._ahead[1] if self._ahead and self._ahead[0] == order else None
+        step = job.result() if job and not job.exception() else None
+        self.close()
+        return step
 
     def _compile(self, stint: Stint, exported: bytes) -> jax.stages.Compiled:
         step = jax.export.deserialize(bytearray(exported))

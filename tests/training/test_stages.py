@@ -38,7 +38,7 @@ def test_a_run_resumes_with_the_same_bits_across_a_boundary(engine, tmp_path, mo
     monkeypatch.setattr(running.CheckpointWatcher, "inspect", lambda *_: None)
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     every = {"save_checkpoints_steps": 1, "keep_checkpoint_max": 0}
-    flags = TINY | every | (PIXELS if engine != "strategy" else {})  # A backbone is slow to trace.
+    flags = TINY | every | (PIXELS if engine != "estimator" else {})  # A backbone is slow to trace.
     biggan_tpu.train(NOISE, model_dir=whole, engine=engine, train_steps=5, **flags)
     _, boundary = open_run(str(whole)).stage_starts
     assert 1 < boundary < 5
