@@ -43,7 +43,6 @@ class _Conv:
 
     def __call__(self, values: Mapping[str, tf.Tensor], form: Form, x: tf.Tensor) -> tf.Tensor:
         kernel, bias = (values[f"backbone/{self.name}/{part}"] for part in ("kernel", "bias"))
-        # With a stride, PyTorch pads both sides alike, and SAME would not.
         if self.depthwise:
             taps = tf.cast(tf.reshape(kernel, [self.size, self.size, -1, 1]), x.dtype)
             if self.stride == 1:
@@ -51,11 +50,13 @@ class _Conv:
             elif form.cpu_convolutions:
                 y = halving_depthwise(x, taps)
             else:
-                y = tf.nn.depthwise_conv2d(_pad(x, self.size // 2), taps, [1, 2, 2, 1], "VALID")
+                y = tf.nn.depthwise_conv2d(_pad_to_halve(x, self.size), taps, [1, 2, 2, 1], "VALID")
         elif self.stride == 1:
             y = convolve(x, kernel, "", form)
+        elif self.size == 1:
+            y = convolve(x[:, ::2, ::2], kernel, "", form)
         else:
-            y = tf.nn.conv2d(_pad(x, self.size // 2), tf.cast(kernel, x.dtype), 2, "VALID")
+            y = tf.nn.conv2d(_pad_to_halve(x, self.size), tf.cast(kernel, x.dtype), 2, "VALID")
         return tf.nn.bias_add(y, tf.cast(bias, y.dtype))
 
 
@@ -189,8 +190,13 @@ class EfficientNetLite(_ConvNet):
         return [outputs[number] for number in self._tapped]
 
 
-def _pad(x: tf.Tensor, margin: int) -> tf.Tensor:
-    return tf.pad(x, [[0, 0], [margin, margin], [margin, margin], [0, 0]]) if margin else x
+def _pad_to_halve(x: tf.Tensor, size: int) -> tf.Tensor:
+    """As PyTorch does, and SAME would not, but with no pixel that the kernel never meets.
+
+    With AVX2 and few channels, oneDNN's gradient for such a pixel writes past its buffer.
+    """
+    margins = [[size // 2, size // 2 - 1 + side % 2] for side in x.shape[1:3]]
+    return tf.pad(x, [[0, 0], *margins, [0, 0]])
 
 
 def _max_pool(form: Form, x: tf.Tensor) -> tf.Tensor:
