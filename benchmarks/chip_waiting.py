@@ -7,7 +7,6 @@ step is exported, but nothing compiles it. Other flags go to the run. It needs a
 """
 
 import argparse
-import dataclasses
 import functools
 import os
 import tempfile
@@ -25,7 +24,6 @@ from configs.data_description import DataDescription
 from configs.environment import load_tensorflow
 from configs.hardware import Hardware
 from configs.size import Size
-from plumbing.memo import remembered
 from training.run import RunFolder
 
 
@@ -59,13 +57,11 @@ class _Chip:
     def train(self, train: Callable[..., None], run: RunFolder, *others: Any) -> None:
         """Finds each stage's time first, which is no work of a real run's."""
         for first in run.stage_starts:
-            config = dataclasses.replace(run.at(first).config, model_dir="run", train_steps=1)
-            estimate = functools.partial(self._seconds, config, run.data, others[2].hardware)
-            causes = [repr((config.to_json(), run.data, self._accelerator)).encode()]
-            self._stages[config.trained_size] = float(remembered("rooflines", causes, estimate)), []
+            config, engine = run.at(first).config, others[2]
+            self._stages[config.trained_size] = self._seconds(config, run.data, engine.hardware), []
         train(run, *others)
 
-    def _seconds(self, config: Config, data: DataDescription, hardware: Hardware) -> bytes:
+    def _seconds(self, config: Config, data: DataDescription, hardware: Hardware) -> float:
         from launch.plan import measuring, roofline
         from model.gan import build_gan
         from model.ops.form import choose_form
@@ -74,7 +70,7 @@ class _Chip:
         step = TrainStep(config, build_gan(config, data), choose_form(config, hardware))
         program = measuring.lower_step(step, self._accelerator.replicas)
         cycles = roofline.estimate(program, self._accelerator).cycles
-        return b"%f" % (sum(cycles.values()) / self._accelerator.hertz)
+        return sum(cycles.values()) / self._accelerator.hertz
 
     def compile(self, engine: Any, stint: Any, exported: bytes) -> Callable[..., Any]:
         from training.jax_mesh import compile_step

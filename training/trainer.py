@@ -93,11 +93,10 @@ def _stint(run: RunFolder, first: int, dataset: Dataset, start: Arrays, engine: 
             stage, dataset, TrainStep(stage.config, gan, form, rollbacks), start, following
         )
 
-    end = run.at(first).config.train_steps
-    is_last = end >= run.config.train_steps
-    return of(
-        run.at(first), start, None if is_last else of(run.at(end), {IMAGES_SEEN: np.array(0)})
-    )
+    stage, following = run.at(first), None
+    if (end := stage.config.train_steps) < run.config.train_steps:
+        following = of(run.at(end), {IMAGES_SEEN: np.array(0)})
+    return of(stage, start, following)
 
 
 def follow_chief(run_dir: str, engine: Engine, stop: Stop) -> int:

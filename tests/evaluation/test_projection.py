@@ -54,7 +54,7 @@ def test_the_command_recovers_samples_and_their_classes(run, generator, tmp_path
     np.testing.assert_allclose(found["psnr"], decibels(found["images"], samples.images), atol=0.01)
     first_pair = np.asarray(Image.open(tmp_path / "x.png"))[6:70:4, 6:134:4]
     np.testing.assert_array_equal(first_pair, np.hstack([samples.images[0], found["images"][0]]))
-    assert not (tmp_path / "cache/biggan-tpu/backbones").exists()
+    assert [path.name for path in tmp_path.glob("cache/*/*")] == ["moments"]  # And no download.
 
 
 def test_attributes_are_found_within_what_the_data_has(tmp_path):
