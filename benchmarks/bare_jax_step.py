@@ -8,16 +8,14 @@ import numpy as np
 from benchmarks.bare_step import first_inputs
 from configs.config import Config
 from configs.data_description import DataDescription
-from model.gan import build_gan
-from model.ops.form import choose_form
 from training import jax_mesh, jax_program, jax_runtime
 from training.step import TrainStep
 
 
 class BareJaxStep:
     def __init__(self, config: Config, data: DataDescription):
-        gan, devices = build_gan(config, data), jax_runtime.open_devices(config)
-        step = TrainStep(config, gan, choose_form(config, jax_runtime.hardware_of(devices)))
+        devices = jax_runtime.open_devices(config)
+        step = TrainStep.on(jax_runtime.hardware_of(devices), config, data)
         exported = jax_program.export_step(step, step.image_shape)
         self._step = jax_mesh.compile_step(exported, jax_mesh.mesh_of(devices))
         state, *batch = first_inputs(step)

@@ -63,11 +63,9 @@ class _Chip:
 
     def _seconds(self, config: Config, data: DataDescription, hardware: Hardware) -> float:
         from launch.plan import measuring, roofline
-        from model.gan import build_gan
-        from model.ops.form import choose_form
         from training.step import TrainStep
 
-        step = TrainStep(config, build_gan(config, data), choose_form(config, hardware))
+        step = TrainStep.on(hardware, config, data)
         program = measuring.lower_step(step, self._accelerator.replicas)
         cycles = roofline.estimate(program, self._accelerator).cycles
         return sum(cycles.values()) / self._accelerator.hertz

@@ -15,8 +15,6 @@ from evaluation.sampler import Sampler
 from input import read_spread
 from launch.plan import roofline
 from launch.plan.measuring import lower_step
-from model.gan import build_gan
-from model.ops.form import choose_form
 from model.replicas import Replicas
 from records.dataset import Dataset
 from training.backbone import backbone_for
@@ -40,7 +38,7 @@ def prove(run: RunFolder, dataset: Dataset, engine: Engine) -> str:
     """A block for a report. It goes on from the run's checkpoint, and saves nothing."""
     hardware, config = engine.hardware, dataclasses.replace(run.config, train_steps=LAST_STEP)
     run, arrays = dataclasses.replace(run, config=config), latest_state(run)
-    step = TrainStep(config, build_gan(config, run.data), choose_form(config, hardware))
+    step = TrainStep.on(hardware, config, run.data)
     with explained():
         fed, alone = (
             _step_seconds(engine, kind(run, dataset, step, dict(arrays)))
@@ -116,8 +114,8 @@ def _statistics(
 ) -> np.ndarray:
     """[steps, S]. Each step begins at the same state, as a GAN would blow rounding up."""
     config = dataclasses.replace(run.config, batch_size=_BATCH, accumulation=1, precision="float32")
-    form = choose_form(config, dataclasses.replace(hardware, replicas=1))
-    step, count = TrainStep(config, build_gan(config, run.data), form), config.reals_per_step
+    step = TrainStep.on(dataclasses.replace(hardware, replicas=1), config, run.data)
+    count = config.reals_per_step
 
     def one_step(state: State, images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         noise = _HostNoise(0, 0, tf.constant(0), tf.constant(0))

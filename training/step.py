@@ -6,11 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from configs.config import Config
+from configs.data_description import DataDescription
+from configs.hardware import Hardware
 from input import channels_last
 from model.forward import Forward
-from model.gan import Gan, from_pixels
+from model.gan import Gan, build_gan, from_pixels
 from model.losses import orthogonal_gradient
-from model.ops.form import Form
+from model.ops.form import Form, choose_form
 from model.replicas import Replicas
 from plumbing.machine import collector_paused
 from training import state as keys
@@ -39,6 +41,12 @@ class TrainStep:
         self.image_shape = (*config.trained_size, gan.image_shape[2])  # Of the reals.
         self.layout = keys.StateLayout(gan, form.stacked)
         self.statistics = (*_STATISTICS, *([keys.ADA_PROBABILITY] if config.ada_target else []))
+
+    @classmethod
+    def on(
+        cls, hardware: Hardware, config: Config, data: DataDescription, rollbacks: int = 0
+    ) -> "TrainStep":
+        return cls(config, build_gan(config, data), choose_form(config, hardware), rollbacks)
 
     def apply(
         self,

@@ -36,11 +36,8 @@ class StepOrder:
         return remembered("steps", [repr((self, versions)).encode()], self._export)
 
     def _export(self) -> bytes:
-        from model.gan import build_gan
-        from model.ops.form import choose_form
         from training.jax_program import export_step
         from training.step import TrainStep
 
-        gan, form = build_gan(self.config, self.data), choose_form(self.config, self.hardware)
-        step = TrainStep(self.config, gan, form, self.rollbacks)
+        step = TrainStep.on(self.hardware, self.config, self.data, self.rollbacks)
         return bytes(export_step(step, self.image_shape).serialize())

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from model.gan import build_gan
-from model.ops.form import choose_form
 from plumbing import storage
 from plumbing.claim import Claim
 from plumbing.console import log
@@ -88,10 +86,8 @@ def _stint(run: RunFolder, first: int, dataset: Dataset, start: Arrays, engine: 
     rollbacks = len(read_rollbacks(run.path))
 
     def of(stage: RunFolder, start: Arrays, following: Stint | None = None) -> Stint:
-        gan, form = build_gan(stage.config, run.data), choose_form(stage.config, engine.hardware)
-        return Stint(
-            stage, dataset, TrainStep(stage.config, gan, form, rollbacks), start, following
-        )
+        step = TrainStep.on(engine.hardware, stage.config, run.data, rollbacks)
+        return Stint(stage, dataset, step, start, following)
 
     stage, following = run.at(first), None
     if (end := stage.config.train_steps) < run.config.train_steps:

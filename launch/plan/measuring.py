@@ -16,8 +16,6 @@ from launch import fit
 from launch.plan import compiler, roofline
 from launch.plan.compiler import Compiled, Program
 from launch.plan.work import Work
-from model.gan import build_gan
-from model.ops.form import choose_form
 from model.replicas import Replicas
 from plumbing.console import log
 from records.dataset import Dataset
@@ -25,6 +23,7 @@ from training.devices import float32_products
 from training.noise import Noise
 from training.run import RunFolder
 from training.step import TrainStep
+from training.step_export import StepOrder
 
 _WARM_UP_SECONDS, _SECONDS = 1.0, 2.0
 
@@ -62,7 +61,7 @@ def compile_step(
     if dataset:
         check_input(dataset, run.input_options)
     fit.check_fit(config, run.data, hardware)
-    step = TrainStep(config, build_gan(config, run.data), choose_form(config, hardware))
+    step = TrainStep.on(hardware, config, run.data)
     log.info(
         f"Planning the step for {accelerator.name}: {config.architecture}, {config.trained_size} "
         f"px, ch {config.ch}, {step.form.dtype.name}, {config.form} form. A large model takes "
@@ -71,13 +70,13 @@ def compile_step(
     if not compiler.is_at_hand(hardware.is_partitioned):
         return _estimated(step, accelerator, fit.Memory.of_chip(hardware, run.data))
     if hardware.is_partitioned:
-        from training.jax_program import export_step, sharded_places
+        from training.jax_program import sharded_places
 
         image_shape = step.image_shape
         if dataset:  # Some records' images come as planes.
             batches = input_fn(dataset, run.input_options, 1, allow_planes=True)
-            image_shape = batches.element_spec[0].shape[1:]
-        exported = bytes(export_step(step, image_shape).serialize())
+            image_shape = tuple(batches.element_spec[0].shape[1:])
+        exported = StepOrder(config, run.data, hardware, 0, image_shape).exported()
         compiled = compiler.compile_for_slice(
             exported, accelerator, 1 / config.r1_interval, sharded_places(step)
         )
