@@ -20,7 +20,7 @@ from training import checkpoints
 from training.devices import Placement, devices_of
 from training.layout import EMA
 from training.run import RunFolder
-from training.state import GLOBAL_STEP, MOMENTS, SIGMA, zeros_variable
+from training.state import GLOBAL_STEP, MOMENTS, SIGMA, check_belongs, zeros_variable
 
 _Values = tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]  # Weights and moments.
 
@@ -45,7 +45,7 @@ class Sampler:
 
     def __init__(self, run: RunFolder, strategy: Placement = None):
         self.run, devices = run, devices_of(strategy)
-        gan = build_gan(run.config, run.data)
+        gan = self._gan = build_gan(run.config, run.data)
         self.generator, self.image_shape = gan.generator, gan.image_shape
         self.z_size = gan.generator.z_size
         hardware = Hardware("tpu" if devices.kind == "tpu" else "cpu")
@@ -72,6 +72,7 @@ class Sampler:
 
     def use(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Takes the averaged weights from a checkpoint's entries, and measures their statistics."""
+        check_belongs(arrays, self._gan, self.run.path)
         weights = self.generator.weights
         averaged = {weight.name: arrays[weight.name + EMA] for weight in weights}
         given = {name for name in averaged if name + SIGMA in arrays}

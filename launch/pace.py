@@ -26,7 +26,7 @@ def speed_of(hardware: Hardware) -> float:
     if hardware.kind != "cpu":
         return _ACCELERATOR_CORES[hardware.kind] * hardware.replicas
     matrix, seconds = np.ones((768, 768), np.float32), []
-    for _ in range(3):
+    for _ in range(10):
         began = time.perf_counter()
         matrix @ matrix
         seconds.append(time.perf_counter() - began)

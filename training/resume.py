@@ -18,6 +18,7 @@ from training.state import (
     G_ADAM_POWER,
     ROLLBACKS,
     Arrays,
+    check_belongs,
     initial_arrays,
 )
 from training.transfer import transfer
@@ -76,6 +77,7 @@ def _for_its_stage(run: RunFolder, step: int, arrays: Arrays) -> Arrays:
     """A checkpoint, with the first values of what the stage that goes on from it adds to D."""
     config = run.at(step).config
     gan = build_gan(config, run.data)
+    check_belongs(arrays, gan, run.path)
     is_growing = any(weight.name not in arrays for weight in gan.discriminator.weights)
     if is_growing:
         arrays = initial_arrays(config, gan, but=arrays) | arrays

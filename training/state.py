@@ -10,6 +10,7 @@ from configs.config import Config
 from model.gan import Gan
 from model.norm import norm_channels
 from model.weights import Weight, initial_value, random_for
+from plumbing.errors import UserError
 from training.layout import ADAM, EMA, U, stack_weights
 
 Arrays = dict[str, np.ndarray]
@@ -37,6 +38,19 @@ def initial_arrays(config: Config, gan: Gan, but: Container[str] = ()) -> Arrays
             if network is gan.generator:
                 arrays[weight.name + EMA] = value
     return arrays | {name: np.array(0, np.int64) for name in (GLOBAL_STEP, IMAGES_SEEN, ROLLBACKS)}
+
+
+def check_belongs(arrays: Mapping[str, np.ndarray], gan: Gan, run_dir: str) -> None:
+    """Refuses a checkpoint of other networks. D may be missing, or lack a later stage's weights."""
+    shapes = {weight.name + EMA: weight.shape for weight in gan.generator.weights}
+    shapes |= {w.name: w.shape for w in gan.discriminator.weights if w.name in arrays}
+    for name, shape in shapes.items():
+        if name not in arrays or arrays[name].shape != shape:
+            raise UserError(
+                f"The checkpoint does not fit the config.json in {run_dir}, by which it would have "
+                f"{name} of shape {list(shape)}. Restore that file if it was edited, or else move "
+                "away the checkpoints of other runs."
+            )
 
 
 def _first_extras(gan: Gan) -> Arrays:

@@ -1,3 +1,4 @@
+import json
 import os
 import resource
 import signal
@@ -10,7 +11,7 @@ import tensorflow as tf
 from benchmarks.failing_disk import failing_reads
 from model.gan import build_gan
 from plumbing.errors import Interrupted, UserError
-from tests.support import RUNS
+from tests.support import RUNS, run_main, tiny_run
 from training import checkpoints
 from training.run import FORMAT_VERSION, open_run
 from training.state import initial_arrays
@@ -124,6 +125,25 @@ def test_a_stored_run_of_each_format_has_all_that_training_needs(version):
     wanted = initial_arrays(run.config, build_gan(run.config, run.data))
     assert {n: a.shape for n, a in stored.items()} == {n: a.shape for n, a in wanted.items()}
     np.testing.assert_array_equal(run.label_sample.sum(0), [4, 8, 3, 5])
+
+
+@pytest.mark.parametrize("use", ["sampling", "going on", "fine-tuning"])
+def test_a_checkpoint_that_an_edited_config_does_not_describe_is_refused(use, tmp_path):
+    run = tiny_run(tmp_path)
+    stored = json.loads((run / "config.json").read_text())
+    stored["config"]["ch"] *= 2
+    (run / "config.json").write_text(json.dumps(stored))
+    flags = {
+        "sampling": ["--mode=sample", f"--model_dir={run}"],
+        "going on": ["--mode=train", f"--model_dir={run}", "--train_steps=5"],
+        "fine-tuning": [
+            *(f"--init_from={run}", f"--model_dir={tmp_path / 'new'}"),
+            f"--data_dir={stored['config']['data_dir']}",
+        ],
+    }
+    with pytest.raises(UserError, match="does not fit the config.json.*Restore"):
+        run_main(*flags[use])
+    assert json.loads((run / "config.json").read_text()) == stored
 
 
 def test_a_run_of_a_later_format_asks_for_an_upgrade(tmp_path):

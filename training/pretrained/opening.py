@@ -4,6 +4,7 @@ import difflib
 import os
 from collections.abc import Callable
 
+from model.gan import build_gan
 from plumbing import storage
 from plumbing.errors import UserError
 from training import checkpoints
@@ -13,7 +14,7 @@ from training.pretrained.published import open_published
 from training.pretrained.releases import RELEASES, downloaded
 from training.pretrained.source import Source
 from training.run import RunFolder, open_source
-from training.state import Arrays
+from training.state import Arrays, check_belongs
 
 
 def open_pretrained(init_from: str) -> Source:
@@ -63,14 +64,19 @@ def _open_checkpoint(run: RunFolder, checkpoint: str) -> Source:
         # `u` of the raw G, which fit the average only in an import, where the two are one.
         if name.startswith("generator/") and not run.data.is_imported:
             return name.endswith(EMA)
-        return not name.endswith((ADAM, EMA))
+        return not name.endswith(ADAM)
 
+    def read() -> Arrays:
+        check_belongs(arrays := load(is_wanted), build_gan(config, run.data), run.path)
+        return {name.removesuffix(EMA): value for name, value in arrays.items()}
+
+    config = run.at(max(step - 1, 0)).config  # An earlier stage may have another D.
     return Source(
         f"step {step} of {run.path}",
-        run.at(max(step - 1, 0)).config,  # An earlier stage may have another D.
+        config,
         run.data,
         bool(load(lambda name: name.startswith("discriminator/") and name.endswith("/bias"))),
-        lambda: {name.removesuffix(EMA): value for name, value in load(is_wanted).items()},
+        read,
     )
 
 
