@@ -13,7 +13,7 @@ from configs.size import round_up
 
 SMALL_DATA, _LARGE_DATA, _LARGEST_LIGHT_SIDE = 20_000, 500_000, 64
 _ADA_PASSES, _SLOWEST_ADA_KIMG = 100, 500.0
-_CORE_HOURS_AT_NARROWEST = 1.0
+_CORE_HOURS_AT_NARROWEST = 0.125  # From eight times that, it has stopped gaining.
 AUGMENTATION = ("augment", "ada_target", "ada_kimg")
 # Chosen for the run's length, and so again whenever that is raised.
 BY_LENGTH = (*AUGMENTATION, "ema_decay")

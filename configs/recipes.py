@@ -67,8 +67,8 @@ def _pyramid_stages(
     for share, side in [(1 - rest, coarse), *((rest / len(larger), side) for side in larger)]:
         own: Settings = {"train_resolution": side * (side < sides[-1])}
         if settings["discriminator"] == "features":
-            seen = 96 if is_cpu else max(min(side, 256), 128)
-            own |= {"backbone": "efficientnet_lite0", "backbone_resolution": seen}
+            # One size for all stages: at another the traits differ, and samples lose their look.
+            own |= {"backbone": "efficientnet_lite0", "backbone_resolution": 96 if is_cpu else 192}
         if is_cpu:
             own["batch_size"] = round_up(16 if side < 256 else 8, parts)
         stages.append((share, own))

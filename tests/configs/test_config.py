@@ -251,6 +251,7 @@ def test_large_pictures_are_learnt_small_first(size, hardware, hours, sides, giv
     assert list(dict.fromkeys(min(stage.trained_size) for stage in stages)) == sides
     assert config.resolution == size and config.traits == 16
     assert all(stage.has_backbone == ("discriminator" not in given) for stage in stages)
+    assert len({stage.backbone_resolution for stage in stages}) == 1  # Or the traits would move.
     assert all(stage.pass_batch(hardware.replicas) for stage in stages)
 
 
@@ -271,6 +272,12 @@ def test_more_hours_bring_the_sizes_that_fewer_left_out(before, hours, given, si
     plan, config = with_later_sizes(plan, config, before, Hardware(cores=1), step)
     assert [min(stage.of(config).trained_size) for stage in plan] == sides
     assert [x / 60 for x in seconds_left(plan, step)] == pytest.approx(minutes, abs=0.1)
+
+
+@pytest.mark.parametrize("hours, speed, ch", [(1, 0.4, 8), (1, 3, 16), (8, 3, 32), (99, 99, 64)])
+def test_more_work_buys_a_wider_network(hours, speed, ch):
+    data = description(size=(256, 256))
+    assert resolve({"train_hours": hours}, None, data, Hardware(), speed=speed).config.ch == ch
 
 
 @pytest.mark.parametrize("count, augment", [(3000, 1), (300, 3)])
