@@ -68,7 +68,7 @@ def _pyramid_stages(
         own: Settings = {"train_resolution": side * (side < sides[-1])}
         if settings["discriminator"] == "features":
             # One size for all stages: at another the traits differ, and samples lose their look.
-            own |= {"backbone": "efficientnet_lite0", "backbone_resolution": 96 if is_cpu else 192}
+            own |= {"backbone": "efficientnet_lite0", "backbone_resolution": 96 if is_cpu else 160}
         if is_cpu:
             own["batch_size"] = round_up(16 if side < 256 else 8, parts)
         stages.append((share, own))

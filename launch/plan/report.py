@@ -74,7 +74,8 @@ def describe_plan(
     if supply and supply.rate < needed_rate:
         lines.append(
             "This host's input would keep the TPU waiting. A TPU's own host may have many more "
-            "cores: plan again there."
+            "cores: plan again there. The jax engine keeps a small set on the chips, and reads it "
+            "only once."
         )
         if not supply.is_ready_made:
             lines.append(
