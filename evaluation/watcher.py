@@ -39,6 +39,7 @@ class CheckpointWatcher:
         at_the_end: Placement = None,
     ):
         self._run, self._dataset, self._at_the_end = run, dataset, at_the_end
+        self._shares_cpu = shares_cpu
         self._scorer = (
             None
             if run.config.mode == "train"
@@ -93,6 +94,8 @@ class CheckpointWatcher:
     def seconds_to_finish(self) -> float:
         """A rough guess at `finish`, from the last checkpoint."""
         scoring = self._scorer.seconds_per_score if self._scorer else 0.0
+        if self._shares_cpu:  # It was timed beside training, which the last score is not.
+            scoring /= 2
         if self._at_the_end:
             scoring = min(scoring, _SECONDS_TO_SCORE_A_STOP / 2)
         searching = _SECONDS_PER_SEARCHED_IMAGE * self._run.data.count * self._searches
