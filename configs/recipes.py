@@ -76,7 +76,6 @@ def _pyramid_stages(
 
 
 _MUON = {"optimizer": "muon", "reuse_fakes": True, "ema_ramp": 0.125}
-_EVERY_AUGMENT = ("color", "translation", "cutout")
 
 RECIPES = {
     "pyramid": Recipe(
@@ -90,11 +89,11 @@ RECIPES = {
         },
         rates=_pyramid_rates,
         passes_to_memorise=100,
-        augmentation={"augment": _EVERY_AUGMENT},
+        augmentation={"augment": ("color", "shift", "cutout")},
         widest_ch=64,
         narrowest_tpu_ch=64,
         # Unless its input varies, G finds patterns that fool a frozen network.
-        least_augment=("translation",),
+        least_augment=("shift",),
         stages=_pyramid_stages,
     ),
     "light": Recipe(
@@ -103,7 +102,7 @@ RECIPES = {
         rates=lambda *_: {"g_lr": 5e-4, "d_lr": 2e-3},
         # Under Muon, D memorises sooner, and G drops modes if augmentation holds D back too far.
         passes_to_memorise=30,
-        augmentation={"augment": _EVERY_AUGMENT, "ada_target": 0.3},
+        augmentation={"augment": ("color", "translation", "cutout"), "ada_target": 0.3},
         large_cpu_batch=32,
         widest_ch=32,
     ),

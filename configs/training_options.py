@@ -170,7 +170,7 @@ class TrainingOptions:
         choices=("whole", "crop", "upright"),
     )
     augment: tuple[str, ...] = option(
-        (), "DiffAugment's operations, or none.", choices=("color", "translation", "cutout")
+        (), "What varies D's images, or none.", choices=("color", "translation", "cutout", "shift")
     )
     ada_target: float = option(
         0.0,

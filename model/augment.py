@@ -11,6 +11,7 @@ import tensorflow as tf
 from model.ops.form import is_compiled
 
 DRAWS = 12
+SHIFTS = {"translation", "shift"}
 
 
 def augment(
@@ -25,8 +26,8 @@ def augment(
         x = _stretch(x, [3], fires[1] * (2 * amounts[1] - 1))
         x = _stretch(x, [1, 2, 3], fires[2] * (amounts[2] - 0.5))
         x = tf.concat([x, *alpha], 3)
-    if "translation" in policy:
-        x = _translate(x, amounts[3], amounts[4], fires[3])
+    if SHIFTS.intersection(policy):
+        x = _translate(x, amounts[3], amounts[4], fires[3], mirrors="shift" in policy)
     if "cutout" in policy:
         rows, columns = _band(x.shape[1], amounts[5]), _band(x.shape[2], amounts[6])
         x = x * (1 - _per_image(fires[4]) * rows[:, :, None, None] * columns[:, None, :, None])
@@ -49,9 +50,13 @@ def _stretch(x: tf.Tensor, axes: list[int], extra: tf.Tensor) -> tf.Tensor:
 
 
 def _translate(
-    x: tf.Tensor, down: tf.Tensor, across: tf.Tensor, fires: tf.Tensor | float
+    x: tf.Tensor,
+    down: tf.Tensor,
+    across: tf.Tensor,
+    fires: tf.Tensor | float,
+    mirrors: bool = False,
 ) -> tf.Tensor:
-    """Moves each image by whole pixels, within an eighth of each side."""
+    """Moves each image by whole pixels, within an eighth of each side. It `mirrors`, or adds 0."""
     batch, height, width, channels = x.shape
     reach = [int(side / 8 + 0.5) for side in (height, width)]
     down, across = (
@@ -59,19 +64,23 @@ def _translate(
         for draw, most in zip((down, across), reach, strict=True)
     )
     if not is_compiled():
-        padded = tf.unstack(tf.pad(x, [[0, 0], [reach[0]] * 2, [reach[1]] * 2, [0, 0]]))
+        margins = [[0, 0], [reach[0]] * 2, [reach[1]] * 2, [0, 0]]
+        padded = tf.unstack(tf.pad(x, margins, "SYMMETRIC" if mirrors else "CONSTANT"))
         corners = tf.unstack(tf.stack([reach[0] - down, reach[1] - across, 0 * down], 1))
         return tf.stack([tf.slice(*one, x.shape[1:]) for one in zip(padded, corners, strict=True)])
     # As products with shifted identities: a TPU is slow at a gather and at its gradient.
-    rows = _shifter(height, down) @ tf.reshape(x, [batch, height, width * channels])
+    rows = _shifter(height, down, mirrors) @ tf.reshape(x, [batch, height, width * channels])
     by_column = tf.transpose(tf.reshape(rows, x.shape), [0, 2, 1, 3])
-    columns = _shifter(width, across) @ tf.reshape(by_column, [batch, width, -1])
+    columns = _shifter(width, across, mirrors) @ tf.reshape(by_column, [batch, width, -1])
     return tf.transpose(tf.reshape(columns, by_column.shape), [0, 2, 1, 3])
 
 
-def _shifter(size: int, shift: tf.Tensor) -> tf.Tensor:
+def _shifter(size: int, shift: tf.Tensor, mirrors: bool) -> tf.Tensor:
     """[B] -> [B, size, size]."""
-    return tf.one_hot(tf.range(size) - shift[:, None], size)
+    source = tf.range(size) - shift[:, None]
+    if mirrors:
+        source = tf.minimum(tf.maximum(source, -1 - source), 2 * size - 1 - source)
+    return tf.one_hot(source, size)
 
 
 def _band(size: int, draw: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from configs.config import Config
 from model import losses
-from model.augment import DRAWS, augment, flip_and_shift
+from model.augment import DRAWS, SHIFTS, augment, flip_and_shift
 from model.forward import Forward
 from model.gan import Gan
 from model.heads import LOGITS, Head, Outputs
@@ -52,7 +52,7 @@ class Objectives:
         if not isinstance(network, TraitCritic):
             return Brief(z, sight, {})
         # A shift changes a picture's looks little, but other augmentation would be its main trait.
-        plain = sight if set(self.config.augment) <= {"translation"} else network.look(d, reals)
+        plain = sight if set(self.config.augment) <= SHIFTS else network.look(d, reals)
         traits, observed = network.traits(d, plain[LOOKS], labels, z[:, : network.count])
         z = tf.concat([traits, z[:, network.count :]], 1)
         return Brief(z, sight | {TRAITS: traits}, observed)

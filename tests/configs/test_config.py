@@ -283,7 +283,7 @@ def test_more_work_buys_a_wider_network(hours, speed, ch):
 @pytest.mark.parametrize("count, augment", [(3000, 1), (300, 3)])
 def test_the_pyramid_always_shifts_and_augments_fully_what_it_sees_often(count, augment):
     config, _ = new_config({}, None, description(count=count, size=(128, 128)), Hardware())
-    assert "translation" in config.augment and len(config.augment) == augment
+    assert "shift" in config.augment and len(config.augment) == augment
     assert not config.ada_target
 
 

@@ -13,8 +13,8 @@ def inputs(count):
     return x, random.uniform(size=(count, DRAWS)).astype(np.float32)
 
 
-def shifted(image, down, across):
-    return np.pad(image, [(3, 3), (3, 3), (0, 0)])[3 - down :][:16, 3 - across :][:, :24]
+def shifted(image, down, across, fill="constant"):
+    return np.pad(image, [(3, 3), (3, 3), (0, 0)], fill)[3 - down :][:16, 3 - across :][:, :24]
 
 
 def test_color_is_brightness_then_saturation_then_contrast():
@@ -28,12 +28,13 @@ def test_color_is_brightness_then_saturation_then_contrast():
     np.testing.assert_allclose(augment(tf.constant(x), ["color"], draws), want, atol=1e-5)
 
 
-def test_translation_takes_every_whole_shift_within_an_eighth_and_fills_with_zero():
+@pytest.mark.parametrize("name, fill", [("translation", "constant"), ("shift", "symmetric")])
+def test_a_move_takes_every_whole_shift_within_an_eighth_and_fills_the_gap(name, fill):
     x, draws = inputs(300)
     shifts = [(down, across) for down in range(-2, 3) for across in range(-3, 4)]
     found = [
-        next(shift for shift in shifts if np.array_equal(shifted(image, *shift), moved))
-        for image, moved in zip(x, augment(tf.constant(x), ["translation"], draws), strict=True)
+        next(shift for shift in shifts if np.array_equal(shifted(image, *shift, fill), moved))
+        for image, moved in zip(x, augment(tf.constant(x), [name], draws), strict=True)
     ]
     assert set(found) == set(shifts)
 

@@ -71,9 +71,10 @@ def test_compiled_shifts_are_the_same():
     x = tf.random.stateless_normal([5, 16, 24, 3], [0, 0])
     draws = tf.random.stateless_uniform([5, DRAWS], [0, 1])
     compiled = tf.function(augment, jit_compile=True, autograph=False)
-    shifted = augment(x, ("translation",), draws)
-    np.testing.assert_array_equal(compiled(x, ("translation",), draws), shifted)
-    assert not np.array_equal(shifted, x)
+    for policy in ("translation",), ("shift",):
+        shifted = augment(x, policy, draws)
+        np.testing.assert_array_equal(compiled(x, policy, draws), shifted)
+        assert not np.array_equal(shifted, x)
 
 
 @pytest.mark.parametrize("size, height, width", [(3, 8, 6), (5, 7, 9)])

@@ -71,7 +71,7 @@ def test_sliced_attention_is_softmax_attention(scale):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"attention_resolution": 8, "augment": "color,translation", "r1_gamma": 1},
+        {"attention_resolution": 8, "augment": "color,shift", "r1_gamma": 1},
         {"cr_real": 1, "cr_fake": 2, "lecam": 0.3, "lecam_start": 0, "freeze_d": 1},
         {"architecture": "biggan_deep", "ch": 4, "accumulation": 2, "batch_size": 8},
     ],
