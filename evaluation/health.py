@@ -107,7 +107,7 @@ def _distance(first: np.ndarray, second: np.ndarray) -> float:
 
 def stage_of(run: RunFolder, step: int) -> RunFolder:
     """The run as it was trained on its way to this checkpoint, less its length, which may move."""
-    stage = run.at(max(step - 1, 0))
+    stage = run.leading_to(step)
     return dataclasses.replace(stage, config=dataclasses.replace(stage.config, train_steps=1))
 
 

@@ -63,7 +63,7 @@ class Loaded:
         # D too, since training may have deleted this checkpoint by the time of an export.
         arrays = checkpoints.load(run.path, step, lambda n: n.endswith(of_g) or is_of_d(n))
         of_d = {name: arrays.pop(name) for name in list(arrays) if is_of_d(name)}
-        stage = run.at(max(step - 1, 0))  # Which has that D.
+        stage = run.leading_to(step)
         return cls(*_prepared(stage, run.labels_at(step), step, arrays), lambda: of_d, run.path)
 
     @classmethod

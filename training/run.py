@@ -55,6 +55,10 @@ class RunFolder:
         stage = next((stage for stage in self.plan[:-1] if step < stage.until), None)
         return dataclasses.replace(self, config=stage.of(self.config), stages=()) if stage else self
 
+    def leading_to(self, step: int) -> "RunFolder":
+        """The stage that made this checkpoint, and so has its D."""
+        return self.at(max(step - 1, 0))
+
     def with_plan(self, plan: Plan) -> "RunFolder":
         config = dataclasses.replace(self.config, train_steps=plan[-1].until, train_kimg=0.0)
         return dataclasses.replace(self, config=config, stages=plan)

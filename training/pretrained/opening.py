@@ -70,7 +70,7 @@ def _open_checkpoint(run: RunFolder, checkpoint: str) -> Source:
         check_belongs(arrays := load(is_wanted), build_gan(config, run.data), run.path)
         return {name.removesuffix(EMA): value for name, value in arrays.items()}
 
-    config = run.at(max(step - 1, 0)).config  # An earlier stage may have another D.
+    config = run.leading_to(step).config
     return Source(
         f"step {step} of {run.path}",
         config,
